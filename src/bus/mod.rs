@@ -4,6 +4,8 @@
 mod asking;
 mod backlog;
 mod embedded;
+mod feed;
+mod inbox;
 mod nats;
 mod partitions;
 mod pull;
@@ -11,22 +13,38 @@ mod seat;
 mod streams;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
 
 use crate::domain::Finding;
 use crate::signal::{Batcher, Sealed, Time};
 pub use asking::Party;
 use embedded::Embedded;
+pub use inbox::{Inbox, Letter};
 pub use nats::{Nats, NatsSettings};
-pub use pull::{Inbox, Letter};
 pub use seat::Seat;
 pub use streams::{Disagreement, Lane, Queue};
 
 /// A batch whose id was stored within this time is a repeat, and is dropped.
-pub const REPEAT_WINDOW: std::time::Duration = std::time::Duration::from_secs(600);
+pub const REPEAT_WINDOW: Duration = Duration::from_secs(600);
+const RETRY_AFTER: Duration = Duration::from_millis(250);
+
+/// Tries until it succeeds. Returns false if told to stop first.
+pub async fn persist<F, T, E>(attempt: impl Fn() -> F, stop: &CancellationToken) -> bool
+where
+    F: Future<Output = Result<T, E>>,
+{
+    while attempt().await.is_err() {
+        if stop.run_until_cancelled(tokio::time::sleep(RETRY_AFTER)).await.is_none() {
+            return false;
+        }
+    }
+    true
+}
 
 /// Why the bus did not take something. Trying again later may succeed.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -84,7 +102,7 @@ pub enum Bus {
 
 pub enum Feed {
     Embedded(Arc<Embedded>),
-    Nats(Box<pull::SignalFeed>),
+    Nats(Box<feed::SignalFeed>),
 }
 
 impl Bus {
@@ -126,7 +144,7 @@ impl Bus {
     pub fn feed(&self, partition: u16, position: Position) -> Feed {
         match self {
             Bus::Embedded(embedded) => Feed::Embedded(embedded.clone()),
-            Bus::Nats(nats) => Feed::Nats(Box::new(pull::SignalFeed::new(nats.clone(), partition, position))),
+            Bus::Nats(nats) => Feed::Nats(Box::new(feed::SignalFeed::new(nats.clone(), partition, position))),
         }
     }
 
@@ -136,9 +154,7 @@ impl Bus {
 
     /// For a Report that nobody would send again.
     pub async fn report_patiently(&self, report: &Report) {
-        while self.report(report).await.is_err() {
-            tokio::time::sleep(std::time::Duration::from_secs(1)).await;
-        }
+        persist(|| self.report(report), &CancellationToken::new()).await;
     }
 
     /// The embedded bus has one queue for all.

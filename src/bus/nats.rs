@@ -22,6 +22,8 @@ use crate::domain::{Problems, Secret, is_plain_name};
 /// Shorter than the ten seconds after which most senders give up.
 const TIMEOUT: Duration = Duration::from_secs(3);
 const HEADER_ROOM: usize = 512;
+/// Of one request at a time: the client allows a bounded number in all.
+const UNACKNOWLEDGED: usize = 64;
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -192,7 +194,8 @@ impl Nats {
 
     /// Leaves its limits alone, or nodes whose settings differ would change them back and forth.
     pub(super) async fn stream(&self, store: Store) -> Result<Stream> {
-        self.ensure(store, Update::Nothing).await
+        // Boxed, or each request's future would carry room for this large and rare one.
+        Box::pin(self.ensure(store, Update::Nothing)).await
     }
 
     async fn ensure(&self, store: Store, update: Update) -> Result<Stream> {
@@ -238,11 +241,11 @@ impl Nats {
         }
         let attempt = async {
             let mut repeats = Vec::with_capacity(messages.len());
-            // The client allows a bounded number of unacknowledged messages.
-            for chunk in messages.chunks(64) {
-                let mut pending = Vec::with_capacity(chunk.len());
-                for (subject, message) in chunk {
-                    pending.push(self.context.send_publish(subject.clone(), message.clone()).await?);
+            let mut messages = messages.into_iter();
+            while messages.len() > 0 {
+                let mut pending = Vec::with_capacity(messages.len().min(UNACKNOWLEDGED));
+                for (subject, message) in messages.by_ref().take(UNACKNOWLEDGED) {
+                    pending.push(self.context.send_publish(subject, message).await?);
                 }
                 for acknowledgement in pending {
                     repeats.push(acknowledgement.await?.duplicate);

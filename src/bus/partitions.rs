@@ -13,7 +13,7 @@ use tokio::time::timeout;
 use super::backlog::{Backlog, Load};
 use super::nats::down;
 use super::streams::{Lane, Store, signal_subject};
-use super::{Nats, Unavailable, pull};
+use super::{Nats, Unavailable, feed};
 use crate::signal::{Batcher, Sealed, outlines, partition_of};
 
 /// Shorter than the ten seconds after which most senders give up.
@@ -68,15 +68,12 @@ impl Nats {
             self.check_partitions().await.map_err(down)?;
         }
         let shares = self.divide(id, batches);
-        let mut guards = Vec::with_capacity(shares.len());
-        for (partition, share) in &shares {
-            guards.push(self.guard_backlog(*partition, share.load));
+        let unmeasured: Vec<u16> = shares.keys().copied().filter(|it| self.backlog(*it).take_turn()).collect();
+        try_join_all(unmeasured.into_iter().map(|partition| self.measure_backlog(partition))).await?;
+        if !shares.iter().all(|(partition, share)| self.backlog(*partition).admit(share.load)) {
+            return Err(Unavailable::Backlog);
         }
-        try_join_all(guards).await?;
-        let mut publishing = Vec::with_capacity(shares.len());
-        for (partition, share) in shares {
-            publishing.push(self.publish_share(partition, share));
-        }
+        let publishing = shares.into_iter().map(|(partition, share)| self.publish_share(partition, share));
         Ok(try_join_all(publishing).await?.into_iter().sum())
     }
 
@@ -107,17 +104,14 @@ impl Nats {
         self.backlogs[usize::from(partition)].lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    async fn guard_backlog(&self, partition: u16, load: Load) -> Result<(), Unavailable> {
-        let must_measure = self.backlog(partition).take_turn();
-        if must_measure {
-            let stream = self.stream(Store::Signals(partition)).await.map_err(down)?;
-            let consumer = timeout(WAIT_FOR_CONSUMER, stream.consumer_info(pull::detector_name(partition))).await;
-            let pending = consumer.ok().and_then(Result::ok).map(|consumer| consumer.num_pending);
-            let state = &stream.cached_info().state;
-            let stored = Load { messages: state.messages, bytes: state.bytes };
-            self.backlog(partition).measure(stored, state.last_sequence, pending);
-        }
-        self.backlog(partition).admit(load).then_some(()).ok_or(Unavailable::Backlog)
+    async fn measure_backlog(&self, partition: u16) -> Result<(), Unavailable> {
+        let stream = self.stream(Store::Signals(partition)).await.map_err(down)?;
+        let consumer = timeout(WAIT_FOR_CONSUMER, stream.consumer_info(feed::detector_name(partition))).await;
+        let pending = consumer.ok().and_then(Result::ok).map(|consumer| consumer.num_pending);
+        let state = &stream.cached_info().state;
+        let stored = Load { messages: state.messages, bytes: state.bytes };
+        self.backlog(partition).measure(stored, state.last_sequence, pending);
+        Ok(())
     }
 
     /// From a detector to a partition. No backlog refuses it, or two detectors could wait for each other.

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::detect::Clock;
-use crate::diagnose::diagnose;
+use crate::detect::{Clock, Detector};
+use crate::diagnose::suspect_names;
 use crate::domain::Finding;
 use crate::respond::Detection;
 use crate::settings::Settings;
@@ -20,15 +20,20 @@ pub async fn arrange(anomalies: Vec<Finding>, detection: &Detection, settings: &
     for finding in anomalies {
         by_environment.entry(finding.condition.service.environment.clone()).or_default().push(finding);
     }
-    let (mut arranger, mut arranged) = (settings.detector(Clock::Live)?, Vec::new());
+    let mut arranger = Detector::new(&settings.detect, &BTreeMap::new(), &settings.service, Clock::Live)?;
+    let mut arranged = Vec::new();
     for (environment, mut findings) in by_environment {
-        if let Some(now) = findings.iter().filter(|it| it.is_new).map(|it| it.time).min() {
-            let (evidence, _) = detection.evidence(&environment, None).await;
-            let diagnosis = tokio::task::spawn_blocking(move || diagnose(&evidence, now)).await?;
-            let suspects: Vec<_> = diagnosis.suspects.into_iter().map(|suspect| suspect.service).collect();
-            findings.iter_mut().filter(|it| it.is_new).for_each(|it| it.suspects.clone_from(&suspects));
-        }
-        arranged.extend(arranger.arrange(findings, &detection.calls(&environment).await));
+        let calls = match findings.iter().filter(|it| it.is_new).map(|it| it.time).min() {
+            Some(now) => {
+                let (evidence, _) = detection.evidence(&environment, None).await;
+                let naming = move || (suspect_names(&evidence, now), evidence.calls);
+                let (suspects, calls) = tokio::task::spawn_blocking(naming).await?;
+                findings.iter_mut().filter(|it| it.is_new).for_each(|it| it.suspects.clone_from(&suspects));
+                calls
+            }
+            None => detection.calls(&environment).await,
+        };
+        arranged.extend(arranger.arrange(findings, &calls));
     }
     Ok(arranged)
 }

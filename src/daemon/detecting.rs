@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::joining::Joining;
 use super::{Roles, Shared, Stage};
-use crate::bus::{Fed, Nats, Party, Position, Queue, Report, Seat, Unavailable};
+use crate::bus::{Fed, Nats, Party, Position, Queue, Report, Seat, persist};
 use crate::detect::{Clock, Joiner, Memory};
 use crate::diagnose::Namer;
 use crate::domain::{Finding, Origin};
@@ -26,7 +26,6 @@ const SNAPSHOT_EVERY: Duration = Duration::from_secs(30);
 const SNAPSHOT_TIME_SHARE: u32 = 200;
 /// At a stop, how long to go on reading what was accepted. JetStream keeps the rest.
 const DRAIN: Duration = Duration::from_secs(5);
-const RETRY_AFTER: Duration = Duration::from_millis(250);
 const ASK_INGEST_EVERY: Duration = Duration::from_secs(2);
 const FINDINGS_A_REPORT: usize = 32;
 
@@ -50,19 +49,6 @@ pub struct Detecting {
     seat: Option<Seat>,
     ingests_too: bool,
     _lock: File,
-}
-
-/// Tries until the bus has taken it. Returns false if told to stop first.
-pub async fn persist<F>(attempt: impl Fn() -> F, stop: &CancellationToken) -> bool
-where
-    F: Future<Output = Result<(), Unavailable>>,
-{
-    while attempt().await.is_err() {
-        if stop.run_until_cancelled(tokio::time::sleep(RETRY_AFTER)).await.is_none() {
-            return false;
-        }
-    }
-    true
 }
 
 impl Detecting {

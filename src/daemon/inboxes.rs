@@ -1,16 +1,15 @@
 //! Brings Findings and injections from the bus to the loop. Each leaves its queue only once committed.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use super::{Shared, cascades};
-use crate::bus::{Inbox, Letter, Queue, Report};
+use crate::bus::{Inbox, Letter, Queue, Report, persist};
 use crate::domain::{EventData, Injection};
 use crate::respond::{Detection, Input, Mailbox};
 
-const RETRY_AFTER: Duration = Duration::from_millis(500);
 const MAX_GATHERED: usize = 512;
 
 pub struct Forwarder {
@@ -48,10 +47,8 @@ impl Forwarder {
             if self.queue == Queue::Anomalies && !inputs.is_empty() {
                 inputs = self.as_cascades(inputs).await;
             }
-            while !inputs.is_empty() && self.mailbox.send(Input::Together(inputs.clone())).await.is_err() {
-                if stop.run_until_cancelled(tokio::time::sleep(RETRY_AFTER)).await.is_none() {
-                    return;
-                }
+            if !inputs.is_empty() && !persist(|| self.mailbox.send(Input::Together(inputs.clone())), &stop).await {
+                return;
             }
             // JetStream keeps what is left; the embedded bus would lose it.
             let is_done = was_stopping && (letters.is_empty() || self.shared.bus.nats().is_some());

@@ -6,8 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use tokio_util::sync::CancellationToken;
 
-use super::detecting::persist;
-use crate::bus::{Lane, Nats};
+use crate::bus::{Lane, Nats, persist};
 use crate::detect::Joiner;
 use crate::signal::{Time, no_outlines, read_outlines};
 

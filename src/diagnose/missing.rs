@@ -87,7 +87,7 @@ fn fallen_away(timeline: &Timeline, service: &str, step: &Step, paths: &Paths) -
         own_after * before >= (1.0 - allowing) * after * own_before
     };
     // If the requests that led to it fell away too, that is the callers' doing.
-    if paths.entries.iter().filter(is_tight).any(|entry| fell_too(entry, LOST)) {
+    if paths.entries.iter().any(|entry| fell_too(entry, LOST) && is_tight(&entry)) {
         return None;
     }
     // When a whole service goes quiet, this spares the correlation of each step with every other.

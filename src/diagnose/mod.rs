@@ -59,6 +59,10 @@ pub fn diagnose(evidence: &Evidence, at: Time) -> Diagnosis {
     Diagnosis { at, suspects, missing_partitions: Vec::new() }
 }
 
+pub fn suspect_names(evidence: &Evidence, at: Time) -> Vec<String> {
+    diagnose(evidence, at).suspects.into_iter().map(|suspect| suspect.service).collect()
+}
+
 /// Tells new anomalies which services are likeliest at fault, so that their incident is named after one.
 #[derive(Default)]
 pub struct Namer {
@@ -74,16 +78,8 @@ impl Namer {
         for finding in findings.iter_mut().filter(|it| it.condition.origin == Origin::Anomaly && it.is_new) {
             let (environment, now) = (&finding.condition.service.environment, finding.time);
             self.latest.retain(|_, (at, _)| now.since(*at) < Self::GOOD_FOR);
-            let (_, suspects) = self.latest.entry(environment.clone()).or_insert_with(|| {
-                (
-                    now,
-                    diagnose(&detector.evidence(environment, None), now)
-                        .suspects
-                        .into_iter()
-                        .map(|suspect| suspect.service)
-                        .collect(),
-                )
-            });
+            let named = || (now, suspect_names(&detector.evidence(environment, None), now));
+            let (_, suspects) = self.latest.entry(environment.clone()).or_insert_with(named);
             finding.suspects.clone_from(suspects);
         }
     }

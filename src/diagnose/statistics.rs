@@ -27,10 +27,11 @@ pub fn strength(sigmas: f64, change: f64) -> f64 {
 }
 
 pub fn correlation(a: &[f64], b: &[f64]) -> f64 {
-    let (count, sum_a, sum_b) = (a.len() as f64, sum(a), sum(b));
-    let dot = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(x, y)| x * y).sum::<f64>();
-    let spread = (count * dot(a, a) - sum_a * sum_a) * (count * dot(b, b) - sum_b * sum_b);
-    if spread > 0.0 { (count * dot(a, b) - sum_a * sum_b) / spread.sqrt() } else { 0.0 }
+    // In one pass, so that the five sums advance side by side.
+    let add = |[a, b, aa, bb, ab]: [f64; 5], (x, y): (&f64, &f64)| [a + x, b + y, aa + x * x, bb + y * y, ab + x * y];
+    let (count, [a, b, aa, bb, ab]) = (a.len() as f64, a.iter().zip(b).fold([0.0; 5], add));
+    let spread = (count * aa - a * a) * (count * bb - b * b);
+    if spread > 0.0 { (count * ab - a * b) / spread.sqrt() } else { 0.0 }
 }
 
 /// Where something changed, and what it was on either side.

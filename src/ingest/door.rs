@@ -2,19 +2,17 @@
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
-use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
 use super::formats::mentions;
 use super::throttle::Throttle;
-use crate::bus::{Bus, Report, Unavailable};
+use crate::bus::{Bus, Report, Unavailable, persist};
 use crate::counters::Counters;
 use crate::domain::Catalog;
 use crate::signal::{Batcher, Redactor, Sealed, Signal, Time, clip};
 
 const MAX_KNOWN_SERVICES: usize = 10_000;
-const RETRY_AFTER: Duration = Duration::from_millis(250);
 
 pub struct Door {
     bus: Bus,
@@ -73,12 +71,7 @@ impl Door {
     pub async fn store_patiently(&self, batches: &[Sealed], stop: &CancellationToken) -> bool {
         // A try that timed out may have been stored. The batches hold their time, so the id is theirs alone.
         let id = Some(delivery_id(&batches.iter().map(|batch| &batch.bytes[..]).collect::<Vec<_>>()));
-        while self.store(id, batches).await.is_err() {
-            if stop.run_until_cancelled(tokio::time::sleep(RETRY_AFTER)).await.is_none() {
-                return false;
-            }
-        }
-        true
+        persist(|| self.store(id, batches), stop).await
     }
 
     /// Lets chat be linked to a service.
