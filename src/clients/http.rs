@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
 use reqwest::{Client, ClientBuilder, Method, RequestBuilder, Response};
 use url::Url;
 
@@ -47,6 +48,10 @@ pub fn parse_url(text: &str) -> Result<Url, String> {
     if matches!(url.scheme(), "http" | "https") { Ok(url) } else { Err("must begin with http:// or https://".into()) }
 }
 
+pub fn is_header(name: &str, value: &str) -> bool {
+    HeaderName::try_from(name).is_ok() && HeaderValue::try_from(value).is_ok()
+}
+
 /// The cause of a failed call, without its URL, which may hold a secret.
 pub fn plain_error(error: reqwest::Error) -> anyhow::Error {
     if error.is_timeout() {
@@ -67,6 +72,11 @@ pub async fn read_capped(mut response: Response, max_bytes: usize) -> Result<(Ve
         }
     }
     Ok((body, true))
+}
+
+/// What `Retry-After` says, from now.
+pub fn asked_wait(headers: &HeaderMap) -> Option<Duration> {
+    retry_after(headers.get(RETRY_AFTER)?.to_str().ok()?, Time::now())
 }
 
 /// Seconds, or a date.

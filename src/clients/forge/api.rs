@@ -2,15 +2,17 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use reqwest::header::{HeaderMap, LINK};
 use reqwest::{Method, Response, StatusCode};
 use serde_json::Value as Json;
 
-use super::{Api, ForgeKind};
+use super::ForgeKind;
+use super::rate_limit::{self, Account};
 use crate::clients::http;
-use crate::domain::{duration_text, is_repository_path};
-use crate::signal::{Time, clip};
+use crate::domain::{Secret, duration_text, is_repository_path};
+use crate::signal::clip;
 
 const MAX_REPLY_BYTES: usize = 8 << 20;
 const MAX_MESSAGE_BYTES: usize = 400;
@@ -30,7 +32,22 @@ pub fn status_of(error: &anyhow::Error) -> Option<u16> {
     error.downcast_ref::<Refusal>().map(|refusal| refusal.status.as_u16())
 }
 
-impl Api<'_> {
+pub struct Api<'a> {
+    pub kind: ForgeKind,
+    /// What the paths of its calls follow.
+    pub url: String,
+    token: &'a Secret,
+    /// Of one request.
+    timeout: Duration,
+    account: Account,
+}
+
+impl<'a> Api<'a> {
+    pub fn new(kind: ForgeKind, url: &str, token: &'a Secret, timeout: Duration) -> Api<'a> {
+        let url = url.trim_end_matches('/');
+        Api { kind, url: url.into(), token, timeout, account: Account::new(url, token) }
+    }
+
     pub async fn get(&self, path: &str) -> Result<Json> {
         self.call(Method::GET, path, None).await
     }
@@ -47,39 +64,64 @@ impl Api<'_> {
         self.call(Method::POST, path, Some(body)).await
     }
 
-    /// Only a call that a rate limit turned away is made again: it had no effect.
+    /// A page of a list, and whether another follows.
+    pub async fn page(&self, path: &str) -> Result<(Vec<Json>, bool)> {
+        let (headers, reply) = self.exchange(Method::GET, path, None).await?;
+        let Json::Array(page) = reply else { bail!("{}'s answer is not a list", self.kind) };
+        let links = headers.get(LINK).and_then(|links| links.to_str().ok());
+        Ok((page, links.is_some_and(|links| links.contains("rel=\"next\""))))
+    }
+
     pub async fn call(&self, method: Method, path: &str, body: Option<Json>) -> Result<Json> {
+        self.exchange(method, path, body).await.map(|(_, reply)| reply)
+    }
+
+    /// Only a call that a rate limit turned away is made again: it had no effect.
+    async fn exchange(&self, method: Method, path: &str, body: Option<Json>) -> Result<(HeaderMap, Json)> {
+        if let Some(left) = self.account.paused_for() {
+            bail!("{} is not called until its rate limit ends, in {}", self.kind, duration_text(left));
+        }
         let mut retries = 0;
         loop {
             let response = self.send(method.clone(), path, body.as_ref()).await?;
-            let (status, wait) = (response.status(), rate_limit_wait(&response));
-            if let Some(wait) = wait.filter(|wait| *wait <= LONGEST_WAIT && retries < RETRIES) {
-                retries += 1;
-                tokio::time::sleep(wait).await;
-                continue;
-            }
+            let (status, headers) = (response.status(), response.headers().clone());
             let (reply, is_whole) = http::read_capped(response, MAX_REPLY_BYTES).await?;
-            if !status.is_success() {
-                let told = error_message(&reply).replace(self.settings.token.expose(), "[secret]");
-                let mut message = clip(&told, MAX_MESSAGE_BYTES).to_string();
-                if let Some(wait) = wait {
+            if status.is_success() {
+                ensure!(is_whole, "{}'s answer is over {} MiB", self.kind, MAX_REPLY_BYTES >> 20);
+                return Ok((headers, self.parse(&reply)?));
+            }
+            let told = error_message(&reply).replace(self.token.expose(), "[secret]");
+            let mut message = clip(&told, MAX_MESSAGE_BYTES).to_string();
+            match rate_limit::wait_after(status, &headers, &told) {
+                Some(wait) if wait <= LONGEST_WAIT && retries < RETRIES => {
+                    retries += 1;
+                    tokio::time::sleep(wait).await;
+                    continue;
+                }
+                Some(wait) => {
+                    self.account.pause(wait);
                     message += &format!(" (rate limited for {})", duration_text(wait));
                 }
-                return Err(Refusal { kind: self.kind, status, message }.into());
+                None if status.is_redirection() => {
+                    message += " (redirects are not followed; has the repository, the branch or api_url changed?)";
+                }
+                None => {}
             }
-            ensure!(is_whole, "{}'s answer is over {} MiB", self.kind, MAX_REPLY_BYTES >> 20);
-            if reply.is_empty() {
-                return Ok(Json::Null);
-            }
-            return serde_json::from_slice(&reply)
-                .map_err(|_| anyhow!("{}'s answer is not JSON; is api_url right?", self.kind));
+            return Err(Refusal { kind: self.kind, status, message }.into());
         }
+    }
+
+    fn parse(&self, reply: &[u8]) -> Result<Json> {
+        if reply.is_empty() {
+            return Ok(Json::Null);
+        }
+        serde_json::from_slice(reply).map_err(|_| anyhow!("{}'s answer is not JSON; is api_url right?", self.kind))
     }
 
     async fn send(&self, method: Method, path: &str, body: Option<&Json>) -> Result<Response> {
         let mut request = http::request(method, &format!("{}{path}", self.url))?
-            .timeout(self.settings.timeout)
-            .bearer_auth(self.settings.token.expose());
+            .timeout(self.timeout)
+            .bearer_auth(self.token.expose());
         if self.kind == ForgeKind::Github {
             request =
                 request.header("accept", "application/vnd.github+json").header("x-github-api-version", "2022-11-28");
@@ -89,18 +131,6 @@ impl Api<'_> {
         }
         request.send().await.map_err(http::plain_error).with_context(|| format!("no answer from {}", self.kind))
     }
-}
-
-fn rate_limit_wait(response: &Response) -> Option<Duration> {
-    if !matches!(response.status().as_u16(), 403 | 429) {
-        return None;
-    }
-    let number = |name: &str| response.headers().get(name)?.to_str().ok()?.parse::<u32>().ok();
-    let until_reset = || {
-        let reset = number("x-ratelimit-reset").filter(|_| number("x-ratelimit-remaining") == Some(0))?;
-        Some(Duration::from_secs((i64::from(reset) - Time::now().secs()).max(1).unsigned_abs()))
-    };
-    number("retry-after").map(|seconds| Duration::from_secs(seconds.into())).or_else(until_reset)
 }
 
 /// The words of an error, wherever the forge put them.

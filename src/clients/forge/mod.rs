@@ -3,19 +3,20 @@
 mod api;
 mod pipelines;
 mod pulls;
+mod rate_limit;
 mod reading;
 mod writing;
 
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use reqwest::Method;
 use reqwest::header::HeaderValue;
 use serde::Deserialize;
 
 use super::http::parse_url;
 use crate::domain::{Problems, Secret, is_repository};
 use crate::signal::words;
+pub(super) use api::Api;
 use api::{encoded, encoded_path};
 pub use pulls::{PullRequest, PullState};
 pub use reading::{File, MAX_FILE_BYTES};
@@ -73,7 +74,7 @@ impl ForgeSettings {
             ForgeKind::Gitea => None,
         };
         let url = self.api_url.as_deref().or(hosted).with_context(|| format!("forge.{name} has no api_url"))?;
-        Ok(Api { kind, url: url.trim_end_matches('/').into(), settings: self })
+        Ok(Api::new(kind, url, &self.token, self.timeout))
     }
 
     /// Whether the forge answers and accepts the token. `name` is the forge's, which may give its kind.
@@ -85,7 +86,7 @@ impl ForgeSettings {
             ForgeKind::Gitlab => "/user",
             ForgeKind::Gitea => "/repos/search?limit=1",
         };
-        api.call(Method::GET, path, None).await.map(drop)
+        api.get(path).await.map(drop)
     }
 
     /// Makes no call.
@@ -99,13 +100,6 @@ impl ForgeSettings {
         };
         Ok(Repository { forge: forge.into(), name: name.into(), api })
     }
-}
-
-struct Api<'a> {
-    kind: ForgeKind,
-    /// What the paths of its calls follow.
-    url: String,
-    settings: &'a ForgeSettings,
 }
 
 pub struct Repository<'a> {

@@ -207,16 +207,49 @@ async fn a_short_rate_limit_is_waited_out_and_other_refusals_give_their_cause() 
     let limit = |status, headers| Some(Fault { call: (Method::GET, "/web"), status, headers, is_late: false });
     scene.mock.repo().fault = limit(429, vec![("retry-after", "0".to_string())]);
     scene.scale().await;
-    let reset = (Time::now().secs() + 3000).to_string();
-    scene.mock.repo().fault =
-        limit(403, vec![("x-ratelimit-remaining", "0".to_string()), ("x-ratelimit-reset", reset)]);
-    let Err(NoPlan::Failed(why)) = scene.plan(ForgeTool::OpenPr, json!({"replicas": 5})).await else { panic!() };
-    assert!(why.contains("github answered 403 Forbidden: Not now; [secret] (rate limited for "), "{why}");
+    for (status, cause) in [
+        (403, "github answered 403 Forbidden: Not now; [secret]"),
+        (301, "(redirects are not followed; has the repository, the branch or api_url changed?)"),
+    ] {
+        scene.mock.repo().fault = limit(status, Vec::new());
+        let Err(NoPlan::Failed(why)) = scene.plan(ForgeTool::OpenPr, json!({"replicas": 5})).await else { panic!() };
+        assert!(why.ends_with(cause), "{why}");
+    }
     for kind in KINDS {
         let mock = Mock::start(kind).await;
         forge(&mock.url, TOKEN).ping(kind).await.unwrap();
         let error = forge(&mock.url, "revoked").ping(kind).await.unwrap_err();
         assert_eq!(error.to_string(), format!("{kind} answered 401 Unauthorized: Bad credentials"));
+    }
+}
+
+#[tokio::test]
+async fn a_long_rate_limit_stops_every_call_with_that_token() {
+    let mock = Mock::start("github").await;
+    let reset = (Time::now().secs() + 3000).to_string();
+    let limits = [
+        ("spent", 403, vec![("x-ratelimit-remaining", "0".to_string()), ("x-ratelimit-reset", reset)]),
+        ("dated", 429, vec![("retry-after", "Fri, 01 Jan 2100 00:00:00 GMT".to_string())]),
+        ("untimed", 429, vec![]),
+    ];
+    for (token, status, headers) in limits {
+        mock.repo().fault = Some(Fault { call: (Method::GET, "/"), status, headers, is_late: false });
+        let refused = forge(&mock.url, token).ping("github").await.unwrap_err().to_string();
+        assert!(refused.contains("(rate limited for "), "{refused}");
+        let held_back = forge(&mock.url, token).ping("github").await.unwrap_err().to_string();
+        assert!(held_back.starts_with("github is not called until its rate limit ends"), "{held_back}");
+    }
+    forge(&mock.url, TOKEN).ping("github").await.unwrap();
+    assert_eq!(mock.repo().calls, 4);
+}
+
+#[tokio::test]
+async fn a_file_too_large_to_be_sent_is_not_taken_for_an_empty_one() {
+    for kind in KINDS {
+        let scene = Scene::start(kind).await;
+        scene.mock.repo().push("main", &[(PATH, "#".repeat(2 << 20).as_str())]);
+        let why = scene.unfit(ForgeTool::OpenPr, json!({"replicas": 5})).await;
+        assert!(why.ends_with("is not a text file of at most 256 KiB"), "{why}");
     }
 }
 

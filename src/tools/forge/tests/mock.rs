@@ -162,7 +162,11 @@ impl Repo {
                 (200, json!({"object": {"type": "commit", "sha": self.branches.get(&name.join("/"))?}}))
             }
             ("GET", ["contents", name @ ..]) => {
-                let mut content = BASE64_STANDARD.encode(self.files(&query["ref"])?.get(&name.join("/"))?);
+                let text = self.files(&query["ref"])?.remove(&name.join("/"))?;
+                if text.len() > 1 << 20 {
+                    return Some((200, json!({"type": "file", "encoding": "none", "content": "", "sha": "blob"})));
+                }
+                let mut content = BASE64_STANDARD.encode(text);
                 content.insert(content.len().min(60), '\n');
                 (200, json!({"type": "file", "encoding": "base64", "content": content, "sha": "blob"}))
             }
