@@ -3,7 +3,11 @@
 mod declared;
 mod imagined;
 mod live;
+#[cfg(test)]
+pub mod mock;
 mod settings;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
@@ -115,10 +119,15 @@ impl Cluster {
     /// A kind whose CRD is not installed has no objects.
     pub async fn list(&self, kind: ObjectKind, namespace: &str, labels: &str) -> Result<Vec<Json>> {
         let mut items = Vec::new();
-        let mut next = String::new();
+        let (mut next, mut has_restarted) = (String::new(), false);
         for _ in 0..MAX_PAGES {
             let page = match self.page(kind, namespace, labels, &next).await {
                 Err(error) if status_of(&error) == Some(404) => Page::default(),
+                // The list that `next` goes on with has expired.
+                Err(error) if status_of(&error) == Some(410) && !has_restarted => {
+                    (items, next, has_restarted) = (Vec::new(), String::new(), true);
+                    continue;
+                }
                 other => other?,
             };
             items.extend(page.items);

@@ -1,11 +1,11 @@
 //! Requests to a real API server.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
 use http_body_util::BodyExt;
-use hyper::{Method, Request};
+use hyper::{Method, Request, Response, StatusCode};
 use kube::client::Body;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
@@ -13,7 +13,7 @@ use serde_json::Value as Json;
 use tokio::sync::Mutex;
 
 use super::{KubernetesSettings, Page, Refusal};
-use crate::clients::http::install_tls_provider;
+use crate::clients::http::{asked_wait, install_tls_provider};
 use crate::domain::object::{put, text};
 use crate::domain::{ObjectKind, ObjectRef, duration_text, is_object_name};
 use crate::signal::clip;
@@ -24,6 +24,9 @@ const MAX_BYTES: usize = 32 << 20;
 const MAX_MESSAGE_BYTES: usize = 1000;
 /// The server ends a watch after this, so a longer silence means a dead connection.
 const WATCH_FOR: Duration = Duration::from_secs(60);
+const MAX_RETRIES: usize = 5;
+/// After a 429 that names no time.
+const UNSTATED_WAIT: Duration = Duration::from_secs(1);
 
 pub struct Live {
     pub(super) settings: KubernetesSettings,
@@ -72,7 +75,31 @@ impl Live {
         serde_json::from_slice(&answer).context("the answer of Kubernetes is not JSON")
     }
 
+    /// Sends again while the server says that it is busy, and the time-out leaves room to wait.
     async fn send(&self, method: Method, url: &str, body: Vec<u8>) -> Result<Body> {
+        let (began, mut retries) = (Instant::now(), 0);
+        loop {
+            let (head, answer) = self.send_once(method.clone(), url, body.clone()).await?.into_parts();
+            if head.status.is_success() {
+                return Ok(answer);
+            }
+            let message = error_message(&read_all(answer).await?);
+            let wait = if head.status == StatusCode::TOO_MANY_REQUESTS {
+                Some(asked_wait(&head.headers).unwrap_or(UNSTATED_WAIT))
+            } else {
+                // A patch may have been made in spite of a server error.
+                asked_wait(&head.headers).filter(|_| head.status.is_server_error() && method == Method::GET)
+            };
+            let time_left = self.settings.timeout.saturating_sub(began.elapsed());
+            let Some(wait) = wait.filter(|wait| *wait < time_left && retries < MAX_RETRIES) else {
+                return Err(refusal(head.status.as_u16().into(), &message));
+            };
+            tokio::time::sleep(wait).await;
+            retries += 1;
+        }
+    }
+
+    async fn send_once(&self, method: Method, url: &str, body: Vec<u8>) -> Result<Response<Body>> {
         let client = self.client().await?;
         let request = Request::builder()
             .method(method)
@@ -86,17 +113,7 @@ impl Live {
             // The credentials may have been replaced.
             *self.client.lock().await = None;
         }
-        let response = answer.map_err(broken)?;
-        let status = response.status();
-        if status.is_success() {
-            return Ok(response.into_body());
-        }
-        let body = read_all(response.into_body()).await?;
-        let message = match serde_json::from_slice::<Json>(&body) {
-            Ok(json) if json["message"].is_string() => text(&json, "/message").to_string(),
-            _ => String::from_utf8_lossy(&body).into_owned(),
-        };
-        Err(refusal(status.as_u16().into(), &message))
+        answer.map_err(broken)
     }
 
     async fn client(&self) -> Result<Client> {
@@ -181,6 +198,13 @@ async fn read_all(mut body: Body) -> Result<Vec<u8>> {
 
 fn broken(error: kube::Error) -> anyhow::Error {
     anyhow!("cannot reach Kubernetes: {}", anyhow::Error::new(error).root_cause())
+}
+
+fn error_message(body: &[u8]) -> String {
+    match serde_json::from_slice::<Json>(body) {
+        Ok(json) if json["message"].is_string() => text(&json, "/message").to_string(),
+        _ => String::from_utf8_lossy(body).into_owned(),
+    }
 }
 
 fn refusal(code: u64, message: &str) -> anyhow::Error {

@@ -114,3 +114,37 @@ impl Stream {
         bail!("there are more than {MAX_PAGES} pages of them")
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::clients::kubernetes::mock::{Mock, Step, page};
+
+    #[tokio::test]
+    async fn a_watch_resumes_at_its_bookmark_and_lists_again_when_that_has_expired() {
+        let bookmark = json!({"type": "BOOKMARK", "object": {"metadata": {"resourceVersion": "5"}}});
+        let expired = json!({"type": "ERROR", "object": {"kind": "Status", "code": 410}});
+        let script = vec![
+            page(&["a"], "1", ""),
+            Step::Answer(bookmark),
+            Step::Answer(expired),
+            page(&["b"], "9", ""),
+            Step::Hang,
+        ];
+        let mock = Mock::start(script).await;
+        let (sender, mut updates) = tokio::sync::mpsc::channel(16);
+        tokio::spawn(follow(Scope { namespace: "shop".into(), kind: ObjectKind::Pod }, mock.cluster.clone(), sender));
+        let mut lists: Vec<String> = Vec::new();
+        while lists.len() < 2 {
+            let update = tokio::time::timeout(Duration::from_secs(60), updates.recv()).await.unwrap();
+            if let Update::Listed(_, names) = update.unwrap() {
+                lists.extend(names);
+            }
+        }
+        assert_eq!(lists, ["a", "b"]);
+        let queries = mock.queries();
+        assert!(queries[1].ends_with("resourceVersion=1") && queries[2].ends_with("resourceVersion=5"), "{queries:?}");
+    }
+}
