@@ -5,15 +5,13 @@ use std::time::{Duration, Instant};
 use genai::adapter::AdapterKind;
 use genai::resolver::{AuthData, Endpoint};
 use genai::{Client, Headers, ModelIden, ServiceTarget, webc};
-use reqwest::header::RETRY_AFTER;
-use reqwest::{Method, StatusCode};
+use reqwest::StatusCode;
 use serde_json::Value as Json;
 use url::Url;
 
 use crate::clients::http;
-use crate::clients::http::retry_after;
 use crate::domain::duration_text;
-use crate::signal::{Time, clip};
+use crate::signal::clip;
 
 const MAX_RETRIES: u32 = 3;
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
@@ -43,7 +41,7 @@ pub struct Trouble {
 
 impl Server {
     pub fn new(base: Url, timeout: Duration) -> anyhow::Result<Server> {
-        let (shared, _) = http::request(Method::POST, base.as_str())?.build_split();
+        let shared = http::client_for(base.as_str())?.clone();
         Ok(Server { client: Client::builder().with_reqwest(shared).build()?, base, timeout })
     }
 
@@ -81,14 +79,9 @@ impl Server {
                     return Err(Trouble { reach: Reach::Lost, message });
                 }
             };
-            let is_busy = error
-                .status()
-                .is_some_and(|status| status == StatusCode::TOO_MANY_REQUESTS || status.is_server_error());
-            let wait = error
-                .headers()
-                .and_then(|headers| headers.get(RETRY_AFTER)?.to_str().ok())
-                .and_then(|value| retry_after(value, Time::now()))
-                .unwrap_or(FIRST_BACKOFF * 2u32.pow(retries));
+            let is_busy =
+                error.status().is_some_and(|status| matches!(status.as_u16(), 408 | 429) || status.is_server_error());
+            let wait = asked_wait(&error).unwrap_or(FIRST_BACKOFF * 2u32.pow(retries));
             if !is_busy || retries == MAX_RETRIES || wait >= time_left() {
                 let Trouble { reach, message } = trouble(error, key);
                 let was_sent_before = retries > 0 && reach == Reach::Unsent;
@@ -98,6 +91,19 @@ impl Server {
             retries += 1;
         }
     }
+}
+
+/// Google says it in the body, among the error's details.
+fn asked_wait(error: &genai::Error) -> Option<Duration> {
+    let genai::Error::WebModelCall { webc_error: webc::Error::ResponseFailedStatus { headers, body, .. }, .. } = error
+    else {
+        return None;
+    };
+    http::asked_wait(headers).or_else(|| {
+        let body: Json = serde_json::from_str(body).ok()?;
+        let delay = body["error"]["details"].as_array()?.iter().find_map(|detail| detail["retryDelay"].as_str())?;
+        Duration::try_from_secs_f64(delay.strip_suffix('s')?.parse().ok()?).ok()
+    })
 }
 
 /// genai's own words quote the URL and the whole request.

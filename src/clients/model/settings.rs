@@ -190,7 +190,11 @@ impl ModelSettings {
         }
         let (project, location) =
             (self.project.as_deref().unwrap_or_default(), self.location.as_deref().unwrap_or("global"));
-        let regional = (location != "global").then(|| format!("https://{location}-aiplatform.googleapis.com"));
+        let regional = match location {
+            "global" => None,
+            "us" | "eu" => Some(format!("https://aiplatform.{location}.rep.googleapis.com")),
+            _ => Some(format!("https://{location}-aiplatform.googleapis.com")),
+        };
         let base = self.provider.base(self.base_url.as_deref().or(regional.as_deref()))?;
         base.join(&format!("projects/{project}/locations/{location}/")).map_err(|error| format!("not a URL: {error}"))
     }
@@ -252,6 +256,10 @@ mod tests {
             (
                 json!({"provider": "vertex", "project": "shop", "location": "us-east5"}),
                 "https://us-east5-aiplatform.googleapis.com/v1/projects/shop/locations/us-east5/",
+            ),
+            (
+                json!({"provider": "vertex", "project": "shop", "location": "eu"}),
+                "https://aiplatform.eu.rep.googleapis.com/v1/projects/shop/locations/eu/",
             ),
         ] {
             assert_eq!(settings(table).base().unwrap().as_str(), base);

@@ -4,7 +4,7 @@ use serde_json::{Value as Json, json};
 
 use super::{Answer, Embedder, Failure, Model};
 use crate::domain::Role;
-use mock::Step::{CutOff, Hang, Say, Status, Uncounted};
+use mock::Step::{CutOff, Exhausted, Hang, Say, Status, Uncounted};
 use mock::{KEY, Mock, Step};
 
 const GOOD: &str = r#"{"cause":"a full disk","confidence":0.5,"cites":["e1"]}"#;
@@ -184,6 +184,8 @@ async fn only_a_busy_server_is_asked_again() {
     for (script, expected, requests) in [
         (vec![Status(429, "0"), Status(529, "0"), Say(GOOD)], good(), 3),
         (vec![Status(500, ""), Say(GOOD)], good(), 2),
+        (vec![Status(408, "0"), Exhausted("0.01s"), Say(GOOD)], good(), 3),
+        (vec![Exhausted("3600s"), Say(GOOD)], unavailable("HTTP 429: over quota"), 1),
         (vec![Status(503, "0")], refused(503), 4),
         (vec![Status(429, "3600"), Say(GOOD)], refused(429), 1),
         (vec![Status(400, "0"), Say(GOOD)], refused(400), 1),

@@ -19,6 +19,8 @@ pub enum Step {
     Uncounted(&'static str),
     /// With its Retry-After, unless that is empty.
     Status(u16, &'static str),
+    /// Google's 429, with its delay in the body.
+    Exhausted(&'static str),
     Hang,
 }
 
@@ -69,6 +71,14 @@ async fn answer(State(mock): State<Mock>, uri: Uri, headers: HeaderMap, body: ax
                 response.headers_mut().insert("retry-after", retry_after.parse().unwrap());
             }
             return response;
+        }
+        Step::Exhausted(delay) => {
+            let details = json!([
+                {"@type": "type.googleapis.com/google.rpc.QuotaFailure"},
+                {"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": delay},
+            ]);
+            let body = json!({"error": {"message": "over quota", "status": "RESOURCE_EXHAUSTED", "details": details}});
+            return (StatusCode::TOO_MANY_REQUESTS, axum::Json(body)).into_response();
         }
         Step::Hang => return std::future::pending().await,
     };
