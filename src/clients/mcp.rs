@@ -6,12 +6,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use reqwest::header::{HeaderName, HeaderValue};
 use rmcp::model::{CallToolRequestParams, CallToolResult, ContentBlock};
 use serde::Deserialize;
 use serde_json::{Map, Value as Json};
 
-use super::http::parse_url;
+use super::http::{is_header, parse_url};
 use crate::domain::{Problems, Secret, ToolResult, duration_text};
 use crate::signal::clip;
 use connection::{Connection, explain};
@@ -59,9 +58,8 @@ impl McpSettings {
                 problems.require(self.env.is_empty(), key("env"), "goes with `command`");
                 for (header, value) in &self.headers {
                     let at = key(&format!("headers.{header}"));
-                    let valid = HeaderName::try_from(header).is_ok() && HeaderValue::try_from(value.expose()).is_ok();
                     let reserved = RESERVED_HEADERS.contains(&header.to_lowercase().as_str());
-                    problems.require(valid, &at, "not a valid HTTP header");
+                    problems.require(is_header(header, value.expose()), &at, "not a valid HTTP header");
                     problems.require(!reserved, at, "MCP sets this header itself");
                 }
             }
@@ -76,20 +74,20 @@ impl McpSettings {
     pub async fn call(&self, tool: &str, arguments: Map<String, Json>, timeout: Duration) -> Result<ToolResult> {
         let request = CallToolRequestParams::new(tool.to_string()).with_arguments(arguments);
         let connection = Connection::open(self, timeout).await?;
-        let reply = tokio::time::timeout(connection.time_left(), connection.peer().call_tool(request)).await;
+        let reply = connection.in_time(connection.peer().call_tool(request)).await;
         connection.close().await;
         match reply {
-            Ok(reply) => reply.map(outcome).map_err(explain),
-            Err(_) => Ok(ToolResult::failed(format!("timed out after {}", duration_text(timeout)))),
+            Some(reply) => reply.map(outcome).map_err(explain),
+            None => Ok(ToolResult::failed(format!("timed out after {}", duration_text(timeout)))),
         }
     }
 
     pub async fn tool_names(&self, timeout: Duration) -> Result<Vec<String>> {
         let connection = Connection::open(self, timeout).await?;
         let listing = connection.peer().list_all_tools_with_max_pages(MAX_PAGES);
-        let reply = tokio::time::timeout(connection.time_left(), listing).await;
+        let reply = connection.in_time(listing).await;
         connection.close().await;
-        let Ok(reply) = reply else { bail!("timed out after {}", duration_text(timeout)) };
+        let Some(reply) = reply else { bail!("timed out after {}", duration_text(timeout)) };
         Ok(reply.map_err(explain)?.items.into_iter().map(|tool| tool.name.into_owned()).collect())
     }
 }

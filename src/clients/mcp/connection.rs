@@ -12,6 +12,7 @@ use rmcp::transport::async_rw::AsyncRwTransport;
 use rmcp::transport::streamable_http_client::{StreamableHttpClientTransportConfig, StreamableHttpError};
 use rmcp::transport::{DynamicTransportError, IntoTransport, StreamableHttpClientTransport};
 use rmcp::{Peer, RoleClient, ServiceError, serve_client};
+use rustix::process::Signal;
 use tokio::io::AsyncReadExt;
 use tokio::process::{Child, ChildStderr};
 use tokio_util::task::AbortOnDropHandle;
@@ -25,8 +26,8 @@ use crate::signal::clip;
 const MAX_MESSAGE_BYTES: usize = 4 << 20;
 /// Of a server's own words in an error.
 const MAX_QUOTED_BYTES: usize = 2 << 10;
-/// For a server to end its session, or for the last of its standard error to arrive.
-const GRACE: Duration = Duration::from_millis(500);
+/// For each step of a server's ending.
+const GRACE: Duration = Duration::from_secs(1);
 
 type Service = RunningService<RoleClient, ClientConfig>;
 
@@ -34,13 +35,13 @@ pub struct Connection {
     service: Service,
     began: Instant,
     timeout: Duration,
-    _server: Option<Server>,
+    server: Option<Server>,
 }
 
 /// A server that Sentinel started. Dropping it kills its process group.
 struct Server {
-    _group: Group,
-    _child: Child,
+    group: Group,
+    child: Child,
     _stderr: AbortOnDropHandle<String>,
 }
 
@@ -52,21 +53,39 @@ impl Connection {
             (None, Some(url)) => (reach(url, settings, timeout).await?, None),
             (None, None) => bail!("the MCP server has neither `command` nor `url`"),
         };
-        Ok(Connection { service, began, timeout, _server: server })
+        Ok(Connection { service, began, timeout, server })
     }
 
     pub fn peer(&self) -> &Peer<RoleClient> {
         self.service.peer()
     }
 
-    pub fn time_left(&self) -> Duration {
-        self.timeout.saturating_sub(self.began.elapsed())
+    /// None if the time runs out first.
+    pub async fn in_time<T>(&self, request: impl Future<Output = T>) -> Option<T> {
+        let reply = tokio::time::timeout(self.timeout.saturating_sub(self.began.elapsed()), request).await;
+        if reply.is_err() {
+            // The dropped request has queued its cancellation, and closing at once may keep that from being sent.
+            tokio::time::sleep(GRACE).await;
+        }
+        reply.ok()
     }
 
+    /// A program gets the end of its input, then SIGTERM, then SIGKILL.
     pub async fn close(mut self) {
-        let patience = self.time_left().min(GRACE);
         // The reply stands, however the connection ends.
-        let _ = self.service.close_with_timeout(patience).await;
+        let _ = self.service.close_with_timeout(GRACE).await;
+        if let Some(server) = &mut self.server
+            && !server.exits().await
+        {
+            server.group.signal(Signal::TERM);
+            server.exits().await;
+        }
+    }
+}
+
+impl Server {
+    async fn exits(&mut self) -> bool {
+        tokio::time::timeout(GRACE, self.child.wait()).await.is_ok()
     }
 }
 
@@ -86,7 +105,7 @@ async fn start(argv: &[String], settings: &McpSettings, timeout: Duration) -> Re
     let stderr = AbortOnDropHandle::new(tokio::spawn(drain(stderr)));
     let transport = AsyncRwTransport::<RoleClient, _, _>::new(stdout, stdin).with_max_line_length(MAX_MESSAGE_BYTES);
     match greet(transport, timeout).await {
-        Ok(service) => Ok((service, Server { _group: group, _child: child, _stderr: stderr })),
+        Ok(service) => Ok((service, Server { group, child, _stderr: stderr })),
         Err(error) => {
             drop(group);
             match tokio::time::timeout(GRACE, stderr).await {

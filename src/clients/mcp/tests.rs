@@ -61,3 +61,23 @@ async fn a_server_that_does_not_start_is_quoted() {
         "{error}"
     );
 }
+
+/// It answers only `initialize`, and writes down what follows.
+const DEAF_SERVER: &str = r#"
+    read -r line
+    id=${line#*\"id\":}
+    about='"protocolVersion":"2025-06-18","capabilities":{"tools":{}},"serverInfo":{"name":"deaf","version":"1"}'
+    echo "{\"jsonrpc\":\"2.0\",\"id\":${id%%,*},\"result\":{$about}}"
+    cat > "$HEARD"
+    echo ended >> "$HEARD"
+"#;
+
+#[tokio::test]
+async fn a_call_that_times_out_is_cancelled_and_its_server_may_end_by_itself() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let server = settings(json!({"command": ["sh", "-c", DEAF_SERVER], "env": {"HEARD": file.path()}}));
+    let result = server.call("hang", Map::new(), Duration::from_secs(2)).await.unwrap();
+    assert_eq!((result.ok, result.detail.as_str()), (false, "timed out after 2s"));
+    let heard = std::fs::read_to_string(file.path()).unwrap();
+    assert!(heard.contains("notifications/cancelled") && heard.ends_with("ended\n"), "{heard}");
+}
