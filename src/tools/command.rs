@@ -10,9 +10,9 @@ use tokio::net::unix::pipe::Receiver;
 use tokio::process::Command;
 use tokio::time::timeout;
 
-use super::READ_OUTPUT_BYTES;
+use super::{READ_OUTPUT_BYTES, timed_out};
 use crate::clients::process::Group;
-use crate::domain::{ToolResult, duration_text};
+use crate::domain::ToolResult;
 
 /// Between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(1);
@@ -49,7 +49,7 @@ pub async fn run(mut command: Command, limit: Duration) -> Result<ToolResult> {
         Err(_) => {
             group.signal(Signal::TERM);
             let _ = timeout(GRACE, child.wait()).await;
-            (false, format!("timed out after {}", duration_text(limit)))
+            (false, timed_out(limit).detail)
         }
     };
     Ok(ToolResult { ok, detail, output: String::from_utf8_lossy(&output).into() })

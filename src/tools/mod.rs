@@ -14,7 +14,9 @@ pub mod units;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
+use anyhow::Context;
 use serde_json::{Map, Value as Json};
 
 use crate::clients::mcp::McpSettings;
@@ -33,7 +35,7 @@ use template::Placeholders;
 const READ_OUTPUT_BYTES: usize = 64 << 10;
 const KEEP_OUTPUT_BYTES: usize = 4 << 10;
 const KEEP_PREVIEW_BYTES: usize = 32 << 10;
-const CHECK_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(300);
+const CHECK_TIMEOUT: Duration = Duration::from_secs(300);
 
 pub struct Toolbox {
     tools: BTreeMap<String, (ToolSpec, ToolSettings)>,
@@ -114,7 +116,7 @@ impl Toolbox {
             Ok(Ok(plan)) => Ok(plan),
             Ok(Err(NoPlan::Unfit(why))) => Err(NoPlan::Unfit(self.fit_text(&why))),
             Ok(Err(NoPlan::Failed(cause))) => Err(NoPlan::Failed(self.fit_text(&cause))),
-            Err(_) => Err(NoPlan::Failed(format!("timed out after {}", duration_text(limit)))),
+            Err(_) => Err(NoPlan::Failed(timed_out(limit).detail)),
         }
     }
 
@@ -202,15 +204,11 @@ impl Toolbox {
     }
 
     async fn perform(&self, action: &Action) -> anyhow::Result<ToolResult> {
-        let (_, settings) =
-            self.tools.get(&action.tool).ok_or_else(|| anyhow::anyhow!("the tool is no longer configured"))?;
+        let (_, settings) = self.tools.get(&action.tool).context("the tool is no longer configured")?;
         Ok(self.fit_for_log(match &action.effect {
             Effect::Command { argv } => command::run(process::command(argv, &settings.env)?, action.timeout).await?,
             Effect::Mcp { server, tool, arguments } => {
-                let server = self
-                    .servers
-                    .get(server)
-                    .ok_or_else(|| anyhow::anyhow!("the MCP server is no longer configured"))?;
+                let server = self.servers.get(server).context("the MCP server is no longer configured")?;
                 server.call(tool, arguments.as_object().cloned().unwrap_or_default(), action.timeout).await?
             }
             Effect::Http { method, url, body } => http::call(method, url, body.as_ref(), settings, action).await?,
@@ -227,8 +225,15 @@ impl Toolbox {
 }
 
 async fn within(action: &Action, work: impl Future<Output = anyhow::Result<ToolResult>>) -> anyhow::Result<ToolResult> {
-    let timed_out = |_| Ok(ToolResult::failed(format!("timed out after {}", duration_text(action.timeout))));
-    tokio::time::timeout(action.timeout, work).await.unwrap_or_else(timed_out)
+    tokio::time::timeout(action.timeout, work).await.unwrap_or_else(|_| Ok(timed_out(action.timeout)))
+}
+
+fn done(detail: String) -> ToolResult {
+    ToolResult { ok: true, detail, output: String::new() }
+}
+
+fn timed_out(limit: Duration) -> ToolResult {
+    ToolResult::failed(format!("timed out after {}", duration_text(limit)))
 }
 
 #[cfg(test)]

@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use reqwest::header::{HeaderName, HeaderValue};
 use serde::Deserialize;
 use serde_json::{Map, Value as Json, json};
 
 use super::BuiltInTool;
 use super::template::{self, Placeholders};
-use crate::clients::http::parse_url;
+use crate::clients::http::{is_header, parse_url};
 use crate::domain::{Cause, Effect, Globs, Problems, Risk, Secret, ToolSpec, nearest};
 use crate::signal::Words;
 
@@ -198,10 +197,20 @@ impl ToolSettings {
                 key(&format!("{field}.method")),
                 "not an HTTP method",
             );
-            template::misspelling(&call.url, &schema).into_iter().for_each(|problem| problems.add(key(field), problem));
+            let filled = json!([call.url, call.body]).to_string();
+            template::misspelling(&filled, &schema).into_iter().for_each(|problem| problems.add(key(field), problem));
+        }
+        if let Some(call) = &self.mcp
+            && let Some(problem) = template::misspelling(&json!(call.arguments).to_string(), &schema)
+        {
+            problems.add(key("mcp.arguments"), problem);
+        }
+        for (field, is_given) in [("token", self.token.is_some()), ("headers", !self.headers.is_empty())] {
+            let is_read = self.http.is_some() || self.undo_http.is_some();
+            problems.require(is_read || !is_given, key(field), "is only for `http` and `undo_http`");
         }
         for (header, value) in &self.headers {
-            let valid = HeaderName::try_from(header).is_ok() && HeaderValue::try_from(value.expose()).is_ok();
+            let valid = is_header(header, value.expose());
             problems.require(valid, key(&format!("headers.{header}")), "not a valid HTTP header");
         }
     }

@@ -34,6 +34,21 @@ fn only_plain_names_and_what_the_schema_spells_out_fill_a_placeholder() {
     assert_eq!(render(call, "cart", json!({"p": "a/b c", "n": 3})).unwrap(), r#"POST http://x/a%2Fb%20c {"n":3}"#);
 }
 
+#[test]
+fn a_misspelt_placeholder_and_a_key_that_nothing_reads_are_named() {
+    let misspelt = "there is no placeholder {traget}; did you mean {target}?";
+    for (mut tool, key, problem) in [
+        (json!({"http": {"url": "http://x/", "body": {"name": "{traget}"}}}), "http", misspelt),
+        (json!({"mcp": {"server": "s", "tool": "t", "arguments": {"name": "{traget}"}}}), "mcp.arguments", misspelt),
+        (json!({"mcp": {"server": "s", "tool": "t"}, "token": "t"}), "token", "is only for `http` and `undo_http`"),
+    ] {
+        tool["targets"] = "*".into();
+        let mut problems = crate::domain::Problems::default();
+        serde_json::from_value::<ToolSettings>(tool).unwrap().check("t", &mut problems);
+        assert_eq!(problems.0, [format!("tool.t.{key}: {problem}")]);
+    }
+}
+
 #[tokio::test]
 async fn output_is_redacted_and_capped_and_the_environment_is_bare() {
     let script = "echo password=hunter2; env | cut -d= -f1; head -c 5000000 /dev/zero | tr '\\0' x >&2; exit 3";

@@ -12,7 +12,7 @@ use super::{WafSettings, probe};
 use crate::clients::process;
 use crate::domain::{EventData, FirewallChange, FirewallDialect, FirewallRule, ToolResult};
 use crate::signal::{Time, clip};
-use crate::tools::command;
+use crate::tools::{command, done, timed_out};
 
 const MAX_RULES: usize = 100;
 const RETRY_AFTER: Duration = Duration::from_secs(60);
@@ -96,8 +96,7 @@ async fn add(
         FirewallDialect::CloudArmor => {
             // The ledger goes first, so that no crash leaves a rule that never expires.
             ledger::write(&settings.rules_file, &new)?;
-            let argv = filled(&settings.apply, id, &rule.text);
-            let result = if is_renewal { done(String::new()) } else { run("waf.apply", &argv, settings).await };
+            let result = if is_renewal { done(String::new()) } else { create(rule, settings).await };
             if !result.ok {
                 ledger::write(&settings.rules_file, old)?;
             }
@@ -119,6 +118,18 @@ async fn add(
         return Ok(ToolResult { ok: false, detail: format!("{seen}; rule {id} {fate}"), output: removal.output });
     }
     Ok(ToolResult { detail: format!("rule {id} is in force until {expires:.0}"), ..result })
+}
+
+/// A command that times out may have made the rule, which nothing would then take away.
+async fn create(rule: &FirewallRule, settings: &WafSettings) -> ToolResult {
+    let id = rule.id;
+    let mut result = run("waf.apply", &filled(&settings.apply, id, &rule.text), settings).await;
+    if result.detail.ends_with(&timed_out(settings.timeout).detail) {
+        let removal = run("waf.remove", &filled(&settings.remove, id, &rule.text), settings).await;
+        let fate = if removal.ok { "was taken out again" } else { "may exist, and would not expire" };
+        result.detail += &format!("; rule {id} {fate}");
+    }
+    result
 }
 
 /// What cannot be removed stays in the file, so that expiry comes back to it.
@@ -166,10 +177,6 @@ async fn run(key: &str, argv: &[String], settings: &WafSettings) -> ToolResult {
 fn filled(argv: &[String], priority: u32, expression: &str) -> Vec<String> {
     let fill = |word: &String| word.replace("{priority}", &priority.to_string()).replace("{expression}", expression);
     argv.iter().map(fill).collect()
-}
-
-fn done(detail: String) -> ToolResult {
-    ToolResult { ok: true, detail, output: String::new() }
 }
 
 fn with_output(result: &ToolResult) -> String {

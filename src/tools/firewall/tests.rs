@@ -199,3 +199,13 @@ async fn cloud_armor_gets_the_expression_once_and_loses_it_at_expiry() {
     assert_eq!(site.read("ran"), format!("{0} {1}\nremoved {0}\n", rule.id, rule.text));
     assert!(!site.read("rules").contains("matches"));
 }
+
+#[tokio::test]
+async fn a_rule_that_cloud_armor_may_have_made_before_the_time_out_is_taken_out() {
+    let site = Site::new(&format!("{}timeout = '2s'", ARMOR.replace("printf", "sleep 600; printf")));
+    let [add, FirewallChange::Remove { rule }] = site.changes(Attack::SqlInjection) else { panic!("no undo") };
+    let detail = format!("waf.apply: timed out after 2s; rule {} was taken out again", rule.id);
+    assert_eq!(site.apply(&add).await.detail, detail);
+    assert_eq!(site.read("ran"), format!("removed {}\n", rule.id));
+    assert!(!site.read("rules").contains("matches"));
+}

@@ -4,7 +4,8 @@ use super::proposal::{Base, Edit};
 use super::{Forges, Situation, edit, repository, unfit};
 use crate::domain::{Declared, NoPlan, Plan, is_plain_name};
 
-pub async fn plan(situation: &Situation<'_>, declared: &[Declared], forges: &Forges) -> Result<Plan, NoPlan> {
+/// Carries a change to the cluster into the file that declares the service.
+pub async fn plan_declared(situation: &Situation<'_>, declared: &[Declared], forges: &Forges) -> Result<Plan, NoPlan> {
     let service = situation.service;
     let gitops = service.gitops.as_ref().ok_or_else(|| unfit("the service has no `gitops`"))?;
     let repository = repository(service, gitops.repository.as_ref().or(service.repository.as_ref()), forges)?;

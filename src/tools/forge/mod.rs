@@ -13,9 +13,11 @@ use anyhow::Context;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
+use super::done;
 use super::situation::Situation;
 use crate::clients::forge::{ForgeSettings, Repository};
 use crate::domain::{Cause, Declared, ForgeChange, NoPlan, Plan, Service, ToolResult};
+pub use gitops::plan_declared;
 
 pub type Forges = BTreeMap<String, ForgeSettings>;
 
@@ -99,11 +101,6 @@ pub async fn plan(tool: ForgeTool, situation: &Situation<'_>, forges: &Forges) -
     }
 }
 
-/// Carries a change to the cluster into the file that declares the service.
-pub async fn plan_declared(situation: &Situation<'_>, declared: &[Declared], forges: &Forges) -> Result<Plan, NoPlan> {
-    gitops::plan(situation, declared, forges).await
-}
-
 pub async fn apply(change: &ForgeChange, forges: &Forges) -> anyhow::Result<ToolResult> {
     let repository = |forge: &str, name: &str| {
         forges.get(forge).with_context(|| format!("forge.{forge} is no longer configured"))?.repository(forge, name)
@@ -147,10 +144,6 @@ fn repository<'a>(service: &Service, name: Option<&String>, forges: &'a Forges) 
 
 fn unfit(why: impl ToString) -> NoPlan {
     NoPlan::Unfit(why.to_string())
-}
-
-fn done(detail: String) -> ToolResult {
-    ToolResult { ok: true, detail, output: String::new() }
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use super::silence;
 use super::syntax::{Code, Language, Parsed, is_among, surplus};
 use crate::signal::clip;
 
-pub const NO_CHANGE: &str = "the edit changes nothing but comments or white space, so change the code that is at fault";
+const NO_CHANGE: &str = "the edit changes nothing but comments or white space, so change the code that is at fault";
 pub const TESTS: &str = "the edit changes tests, so fix the code under test instead";
 const UNREACHABLE: &str = "the edit adds an unconditional exit before other code, so put the exit under a condition";
 const FIXED_CONDITION: &str = "the edit makes a condition constant, so test for the case that fails instead";
