@@ -1,9 +1,10 @@
 //! Kinds of attack that show in a request's path or query.
 
+use std::cell::RefCell;
 use std::sync::LazyLock;
 
 use percent_encoding::percent_decode;
-use regex::bytes::{RegexSet, RegexSetBuilder};
+use regex::bytes::{RegexSet, RegexSetBuilder, SetMatches};
 
 use crate::signal::{Words, words};
 
@@ -24,30 +25,25 @@ static PATTERNS: LazyLock<RegexSet> = LazyLock::new(|| {
     RegexSetBuilder::new(patterns).unicode(false).build().expect("the patterns are constants")
 });
 
+thread_local! {
+    /// A target decoded once and twice. Every request passes here, so the room is kept.
+    static DECODED: RefCell<[Vec<u8>; 2]> = const { RefCell::new([Vec::new(), Vec::new()]) };
+}
+
 impl Attack {
     /// The first kind whose form a path and query have, as they were sent.
     pub fn in_target(target: &str) -> Option<Attack> {
-        if is_plain(target) {
-            return None;
-        }
-        let first = PATTERNS.matches(&Attack::decode(target)).into_iter().next()?;
-        Attack::ALL.get(first).copied()
+        Attack::ALL.get(forms(target)?.into_iter().next()?).copied()
     }
 
     /// Whether a target has this form, whatever others it has too.
     pub fn is_in(self, target: &str) -> bool {
-        !is_plain(target) && PATTERNS.matches(&Attack::decode(target)).matched(self as usize)
+        forms(target).is_some_and(|forms| forms.matched(self as usize))
     }
 
     /// What a firewall's rule matches against: URL-decoded twice, then in lower case.
     pub fn decode(target: &str) -> Vec<u8> {
-        let mut bytes = target.as_bytes().to_vec();
-        for _ in 0..2 {
-            bytes.iter_mut().filter(|byte| **byte == b'+').for_each(|byte| *byte = b' ');
-            bytes = percent_decode(&bytes).collect();
-        }
-        bytes.make_ascii_lowercase();
-        bytes
+        with_decoded(target, |decoded| decoded.to_vec())
     }
 
     /// What would exploit an advisory, from its weaknesses (`CWE-22,CWE-20`) or else from its words.
@@ -104,6 +100,24 @@ impl Attack {
     }
 }
 
+/// The patterns that match, if any does. An ordinary target costs no allocation.
+fn forms(target: &str) -> Option<SetMatches> {
+    if is_plain(target) {
+        return None;
+    }
+    with_decoded(target, |decoded| PATTERNS.is_match(decoded).then(|| PATTERNS.matches(decoded)))
+}
+
+fn with_decoded<T>(target: &str, read: impl FnOnce(&[u8]) -> T) -> T {
+    DECODED.with_borrow_mut(|[once, twice]| {
+        once.clear();
+        once.extend(percent_decode(target.as_bytes()).map(|byte| if byte == b'+' { b' ' } else { byte }));
+        twice.clear();
+        twice.extend(percent_decode(once.as_slice()).map(|byte| byte.to_ascii_lowercase()));
+        read(twice.as_slice())
+    })
+}
+
 /// No pattern can match it, so it need not be decoded.
 fn is_plain(target: &str) -> bool {
     let mut previous = 0;
@@ -127,6 +141,13 @@ mod tests {
         assert_eq!(Attack::of_advisory("", "Cross-Site Scripting in a form"), Some(Attack::CrossSiteScripting));
         assert_eq!(Attack::of_advisory("CWE-502,CWE-917", "JNDI features allow it"), Some(Attack::JndiLookup));
         assert_eq!(Attack::of_advisory("CWE-220,CWE-789", "Denial of service"), None);
+    }
+
+    #[test]
+    fn a_target_is_decoded_twice_and_nothing_stays_of_the_last() {
+        assert_eq!(Attack::decode("/A+b%2Bc%252Bd%252E%zz"), b"/a b c+d.%zz");
+        assert_eq!(Attack::in_target("/%252e%252E/etc"), Some(Attack::PathTraversal));
+        assert_eq!(Attack::in_target("/search?q=red+shoes"), None);
     }
 
     #[test]

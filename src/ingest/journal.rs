@@ -104,7 +104,7 @@ impl Journal {
                 Some(Ok(Ok(0))) => bail!("journalctl ended with {}", child.wait().await?),
                 Some(Ok(read)) => read.map(|_| reader.feed(&recent[known..], Time::now(), &mut signals))?,
             }
-            signals.retain(|signal| !is_our_own(signal));
+            signals.retain(|signal| !is_our_own(signal, std::process::id()));
             signals
                 .iter_mut()
                 .filter(|_| !environment.is_empty())
@@ -123,12 +123,25 @@ impl Journal {
 }
 
 /// Sentinel's log quotes the errors that it reports, and would fire the same rules again.
-fn is_our_own(signal: &Signal) -> bool {
+/// In a container Sentinel may be process 1, which in the host's journal is systemd.
+fn is_our_own(signal: &Signal, our_pid: u32) -> bool {
     let pid = signal.attributes.get("process.pid").map(|pid| pid.to_string());
-    pid.is_some_and(|pid| pid.trim_matches('"') == std::process::id().to_string())
+    our_pid != 1 && pid.is_some_and(|pid| pid.trim_matches('"') == our_pid.to_string())
 }
 
 fn last_cursor(output: &[u8]) -> Option<String> {
     let rest = &output[memchr::memmem::rfind(output, CURSOR_KEY)? + CURSOR_KEY.len()..];
     String::from_utf8(rest[..memchr::memchr(b'"', rest)?].into()).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::signal::Kind;
+
+    #[test]
+    fn systemds_entries_are_never_taken_for_our_own() {
+        let from = |pid: &str| Signal::new(Kind::Log, "journal").attribute("process.pid", pid);
+        assert!(is_our_own(&from("42"), 42) && !is_our_own(&from("43"), 42) && !is_our_own(&from("1"), 1));
+    }
 }

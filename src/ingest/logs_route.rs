@@ -1,4 +1,4 @@
-//! `POST /ingest/logs`: lines, JSON lines, or a JSON array.
+//! `POST /ingest/logs`: lines, JSON lines, a JSON array, or JSON objects back to back.
 
 use std::sync::Arc;
 
@@ -11,6 +11,7 @@ use serde_json::{Value as Json, json};
 use super::Receiver;
 use super::door::delivery_id;
 use super::formats::logs::{LogReader, MAX_LINE_BYTES};
+use super::formats::surrogates;
 use super::request::{Refusal, limit_values, media_type, off_the_runtime};
 use crate::signal::{Batcher, Signal, Time, without_bom};
 
@@ -74,40 +75,72 @@ impl Sink<'_> {
     }
 }
 
-/// What is not one JSON document is read as lines: `[main] started` begins like an array too.
+/// The records of a JSON array, or of JSON that is declared so and not one a line. `None` for what is read as
+/// lines: `[main] started` begins like an array too.
+fn records(text: &str, says_json: bool) -> Result<Option<Vec<&RawValue>>, Refusal> {
+    let is_one_document = serde_json::from_str::<&RawValue>(text).is_ok();
+    if is_one_document && text.trim_start().starts_with('[') {
+        limit_values(text.as_bytes(), MAX_VALUES)?;
+        return Ok(serde_json::from_str(text).ok());
+    }
+    if !says_json || (!is_one_document && text.trim().contains('\n')) {
+        return Ok(None);
+    }
+    // Fluent Bit's `json_stream` puts its records back to back.
+    let stream = serde_json::Deserializer::from_str(text).into_iter::<&RawValue>();
+    match stream.take(MAX_VALUES + 1).collect::<Result<Vec<_>, _>>() {
+        Ok(all) if all.len() > MAX_VALUES => {
+            Err(Refusal::too_large(format!("the body has more than {MAX_VALUES} values")))
+        }
+        all => Ok(all.ok()),
+    }
+}
+
 fn read(body: &[u8], says_json: bool, mut reader: LogReader, sink: &mut Sink) -> Result<(), Refusal> {
     let (now, mut signals, text) = (Time::now(), Vec::new(), String::from_utf8_lossy(without_bom(body)));
-    if text.trim_start().starts_with('[') {
-        limit_values(body, MAX_VALUES)?;
-    }
-    let items = match serde_json::from_str::<Vec<&RawValue>>(&text) {
-        Ok(items) => Some(items),
-        Err(_) if says_json => serde_json::from_str::<&RawValue>(&text).ok().map(|item| vec![item]),
-        Err(_) => None,
+    let Some(items) = records(&text, says_json)? else {
+        for chunk in text.as_bytes().chunks(64 << 10) {
+            reader.feed(chunk, now, &mut signals);
+            sink.take(&mut signals)?;
+        }
+        reader.finish(now, &mut signals);
+        return sink.take(&mut signals);
     };
-    match items {
-        Some(items) => {
-            for item in items.into_iter().map(RawValue::get) {
-                match Some(item)
-                    .filter(|item| item.len() <= MAX_LINE_BYTES)
-                    .and_then(|item| serde_json::from_str(item).ok())
-                {
-                    Some(record) => signals.push(reader.read_json(record, now)),
-                    None => {
-                        reader.feed(item.replace('\n', " ").as_bytes(), now, &mut signals);
-                        reader.finish(now, &mut signals);
-                    }
-                }
-                sink.take(&mut signals)?;
+    for item in items.into_iter().map(RawValue::get) {
+        let fitting = Some(item).filter(|item| item.len() <= MAX_LINE_BYTES);
+        match fitting.and_then(|item| serde_json::from_str::<Json>(&surrogates::mend(item)).ok()) {
+            Some(record) => signals.push(reader.read_json(record, now)),
+            None => {
+                reader.feed(item.replace(['\r', '\n'], " ").as_bytes(), now, &mut signals);
+                reader.finish(now, &mut signals);
             }
         }
-        None => {
-            for chunk in text.as_bytes().chunks(64 << 10) {
-                reader.feed(chunk, now, &mut signals);
-                sink.take(&mut signals)?;
-            }
-            reader.finish(now, &mut signals);
+        sink.take(&mut signals)?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn json_is_split_into_records_unless_it_is_lines() {
+        for (text, says_json, count) in [
+            ("[{},\n{}]", false, Some(2)),
+            (r#"{"log":"a"}{"log":"b"} {"log":"c"}"#, true, Some(3)),
+            ("{\n\"log\": \"a\"\n}\n", true, Some(1)),
+            ("{}\n{}\n", true, None),
+            ("{}", false, None),
+            ("[main] started", true, None),
+        ] {
+            assert_eq!(records(text, says_json).unwrap().map(|all| all.len()), count, "{text}");
         }
     }
-    sink.take(&mut signals)
+
+    #[test]
+    fn the_limit_on_values_spares_lines_that_begin_with_a_bracket() {
+        let lines = format!("[main] {}", ",".repeat(MAX_VALUES + 1));
+        assert!(records(&lines, false).unwrap().is_none());
+    }
 }

@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Door;
 use super::formats::prometheus;
-use super::request::off_the_runtime;
+use super::request::{Refusal, off_the_runtime};
 use crate::clients::http;
 use crate::domain::{Problems, Secret};
 use crate::signal::{Kind, Level, Signal};
@@ -77,8 +77,15 @@ impl PollSettings {
         problems.require(fits, key, "`status` and `contains` are for a probe");
     }
 
-    async fn get(&self, accept: &str) -> Result<Response> {
-        let mut request = http::request(Method::GET, &self.url)?.timeout(self.timeout).header("accept", accept);
+    async fn get(&self, poll: Poll) -> Result<Response> {
+        let mut request = http::request(Method::GET, &self.url)?.timeout(self.timeout);
+        request = match poll {
+            Poll::Probe => request.header("accept", "*/*"),
+            // Told the time-out, an exporter that waits on something else gives up first, and still answers.
+            Poll::Scrape => request
+                .header("accept", "text/plain;version=0.0.4,*/*;q=0.1")
+                .header("x-prometheus-scrape-timeout-seconds", self.timeout.as_secs_f64().to_string()),
+        };
         request = self.headers.iter().fold(request, |request, (name, value)| request.header(name, value.expose()));
         request = self.token.iter().fold(request, |request, token| request.bearer_auth(token.expose()));
         let response = request.send().await.map_err(http::plain_error)?;
@@ -91,15 +98,14 @@ impl PollSettings {
     pub async fn ask(&self, poll: Poll, name: &str) -> Result<(Vec<Signal>, Vec<String>)> {
         let (service, began) = (self.service.as_deref().unwrap_or(name), Instant::now());
         if poll == Poll::Probe {
-            let (body, _) = http::read_capped(self.get("*/*").await?, MAX_PROBE_BYTES).await?;
+            let (body, _) = http::read_capped(self.get(poll).await?, MAX_PROBE_BYTES).await?;
             let found = self.contains.as_ref().is_none_or(|wanted| String::from_utf8_lossy(&body).contains(wanted));
             ensure!(found, "the body lacks the expected text");
             let duration =
                 Signal { unit: "s".into(), ..self.gauge(poll, name, "probe.duration", began.elapsed().as_secs_f64()) };
             return Ok((vec![duration], Vec::new()));
         }
-        let (body, whole) =
-            http::read_capped(self.get("text/plain;version=0.0.4,*/*;q=0.1").await?, MAX_SCRAPE_BYTES).await?;
+        let (body, whole) = http::read_capped(self.get(poll).await?, MAX_SCRAPE_BYTES).await?;
         ensure!(whole, "the answer is larger than {MAX_SCRAPE_BYTES} bytes");
         let (signals, bad_lines) =
             off_the_runtime(body.len() * 4, || prometheus::signals(&String::from_utf8_lossy(&body), service));
@@ -137,8 +143,8 @@ impl PollSettings {
                 }
             }
             // The next answer will be fresher than a retry of this one.
-            if door.store(None, &door.seal(&signals)).await.is_err() {
-                door.counters.dropped("bus_down", signals.len() as u64);
+            if let Err(error) = door.store(None, &door.seal(&signals)).await {
+                door.counters.dropped(Refusal::from(error).reason, signals.len() as u64);
             }
         }
     }

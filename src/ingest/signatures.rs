@@ -18,7 +18,8 @@ pub fn github(secret: &str, headers: &HeaderMap, body: &[u8]) -> Result<(), &'st
 }
 
 pub fn gitlab(secret: &str, headers: &HeaderMap) -> Result<(), &'static str> {
-    let token = header(headers, "x-gitlab-token").ok_or("X-Gitlab-Token is missing")?;
+    let token = header(headers, "x-gitlab-token")
+        .ok_or("X-Gitlab-Token is missing; give the webhook a secret token, not a signing token")?;
     same(secret, token.as_bytes()).ok_or("X-Gitlab-Token does not match the secret")
 }
 

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use super::door::delivery_id;
-use super::formats::{alertmanager, github, gitlab, kubernetes, slack, teams};
+use super::formats::{alertmanager, github, gitlab, kubernetes, slack, surrogates, teams};
 use super::request::{Refusal, header, limit_values, media_type, off_the_runtime};
 use super::{Receiver, signatures};
 use crate::clients;
@@ -142,7 +142,7 @@ impl Receiver {
         let form = is_form.then(|| form_urlencoded::parse(body).find(|(key, _)| key == "payload")).flatten();
         let text = form.map_or_else(|| String::from_utf8_lossy(without_bom(body)), |(_, payload)| payload);
         limit_values(text.as_bytes(), MAX_VALUES)?;
-        let document: Json = off_the_runtime(text.len(), || serde_json::from_str(&text))
+        let document: Json = off_the_runtime(text.len(), || serde_json::from_str(&surrogates::mend(&text)))
             .map_err(|error| Refusal::malformed(format!("not JSON: {error}")))?;
         if let Some(challenge) = slack::challenge(&document).filter(|_| sender == Sender::Slack) {
             return Ok(json!({"challenge": challenge}));
@@ -221,6 +221,10 @@ impl Receiver {
         }
         if document["alerts"].as_array().is_some_and(|alerts| alerts.len() > signals.len()) {
             self.door.reject_unanswered("alertmanager", "an alert has no labels");
+        }
+        if let Some(count @ 1..) = document["truncatedAlerts"].as_u64() {
+            let reason = format!("the sender left out {count} of a group's alerts; set its max_alerts to 0");
+            self.door.reject_unanswered("alertmanager", &reason);
         }
         Ok(())
     }

@@ -43,6 +43,9 @@ const NOT_SECRETS: [&str; 14] = [
     "empty", "failed",
 ];
 
+/// Whole names, without separators, of a place in a list. `page_token` is not one: to Facebook it is a credential.
+const CURSOR_NAMES: [&str; 4] = ["nexttoken", "nextpagetoken", "continuationtoken", "paginationtoken"];
+
 struct Pattern {
     label: &'static str,
     /// Matches somewhere in every text that `regex` matches, and is cheap to look for.
@@ -50,6 +53,8 @@ struct Pattern {
     /// The first group that took part is what gets replaced; with none, the whole match.
     regex: String,
     confirm: fn(&str) -> bool,
+    /// Only the name before it says that the value is secret.
+    by_name: bool,
 }
 
 fn patterns() -> Vec<Pattern> {
@@ -58,6 +63,7 @@ fn patterns() -> Vec<Pattern> {
         hint: hint.into(),
         regex: regex.replace(r"\b", r"(?-u:\b)"),
         confirm: |_| true,
+        by_name: false,
     };
     let prefixed = |prefix: &str, rest: &str| pattern("key", prefix, &format!(r"\b(?:{prefix}){rest}"));
     let names = SECRET_NAMES.map(|name| name.trim_start_matches('_').replace('_', "[_.-]?")).join("|");
@@ -71,6 +77,7 @@ fn patterns() -> Vec<Pattern> {
         pattern("secret", "(?i-u:cookie:)", r#"(?i-u:cookie): *([^\r\n"' =]+=[^\r\n"']+)"#),
         Pattern {
             confirm: |value| !NOT_SECRETS.iter().any(|word| word.eq_ignore_ascii_case(value)),
+            by_name: true,
             ..pattern(
                 "secret",
                 &format!(r#"{name}[\\"' \t]*[:=]"#),
@@ -147,6 +154,18 @@ pub fn is_secret_name(key: &str) -> bool {
     })
 }
 
+/// Whether the name that `key` ends with only looks secret: a cursor, or the shell's working directory.
+#[cold]
+fn is_harmless(key: &str, value: &str) -> bool {
+    let lead = key.trim_end_matches(|c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '-'));
+    let name = &key[lead.len()..];
+    let letters = || name.bytes().filter(u8::is_ascii_alphanumeric).map(|byte| byte.to_ascii_lowercase());
+    // ODBC writes a password as `UID=app;PWD=…`, and sudo a directory as `TTY=pts/0 ; PWD=…`.
+    let is_odbc = lead.trim_end().strip_suffix(';').is_some_and(|before| !before.ends_with(' '));
+    (matches!(name, "PWD" | "OLDPWD") && value.starts_with('/') && !is_odbc)
+        || CURSOR_NAMES.iter().any(|cursor| letters().eq(cursor.bytes()))
+}
+
 pub struct Redactor {
     keyed: Hmac<Sha256>,
     /// Nearly all text has no hint in it, and costs one pass of this.
@@ -168,12 +187,15 @@ impl Redactor {
         Redactor::build(Hmac::new_from_slice(key)?, secrets.iter().map(|secret| secret.to_string()).collect(), custom)
     }
 
-    fn build(keyed: Hmac<Sha256>, secrets: Vec<String>, custom: Option<Regex>) -> anyhow::Result<Redactor> {
+    fn build(keyed: Hmac<Sha256>, mut secrets: Vec<String>, custom: Option<Regex>) -> anyhow::Result<Redactor> {
+        // Where one secret begins another, the longer must match.
+        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
         let literals = secrets.iter().filter(|secret| secret.len() >= 8).map(|secret| Pattern {
             label: "secret",
             hint: regex::escape(super::clip(secret, 8)),
             regex: regex::escape(secret),
             confirm: |_| true,
+            by_name: false,
         });
         let patterns: Vec<Pattern> = literals.chain(patterns()).collect();
         let any_hint = patterns.iter().map(|pattern| pattern.hint.as_str()).collect::<Vec<_>>().join("|");
@@ -209,8 +231,6 @@ impl Redactor {
         let has_room = self.generations().count() <= MAX_SUCCESSORS;
         anyhow::ensure!(has_room, "secrets have changed {MAX_SUCCESSORS} times since the start; restart to go on");
         secrets.extend_from_slice(&newest.secrets);
-        // Where one secret begins another, the longer must match.
-        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
         let successor = Redactor::build(newest.keyed.clone(), secrets, newest.custom.clone())?;
         newest.successor.set(Box::new(successor)).or_else(|_| self.learn(other))
     }
@@ -242,7 +262,7 @@ impl Redactor {
     /// A named value, which its name alone may show to be secret.
     #[inline]
     pub fn field<'t>(&self, key: &str, value: &'t str) -> Cow<'t, str> {
-        if is_secret_name(key) && !value.is_empty() && !value.starts_with(TOKEN_PREFIX) {
+        if is_secret_name(key) && !value.is_empty() && !value.starts_with(TOKEN_PREFIX) && !is_harmless(key, value) {
             self.token("secret", value).into()
         } else {
             self.text(value)
@@ -252,7 +272,7 @@ impl Redactor {
     /// The token for a named whole number, if it needs one.
     #[inline]
     pub fn integer(&self, key: &str, value: i64) -> Option<String> {
-        if is_secret_name(key) {
+        if is_secret_name(key) && !is_harmless(key, "") {
             return Some(self.token("secret", &value.to_string()));
         }
         let digits = (value >= 10_i64.pow(13)).then(|| value.to_string())?;
@@ -281,7 +301,12 @@ impl Redactor {
             let pattern = found.pattern().and_then(|id| patterns.get(id.as_usize()));
             let value = &text[span.range()];
             let is_token = value.trim_start_matches('[').starts_with(&TOKEN_PREFIX[1..]);
-            if !value.is_empty() && !is_token && pattern.is_none_or(|pattern| (pattern.confirm)(value)) {
+            let key = || text[..span.start].trim_end_matches(|c: char| !c.is_ascii_alphanumeric());
+            // A value that is passed over is not searched, so it must hold no hint of another secret.
+            let is_spared = |pattern: &Pattern| {
+                !(pattern.confirm)(value) || (pattern.by_name && is_harmless(key(), value) && !self.has_hint(value))
+            };
+            if !value.is_empty() && !is_token && !pattern.is_some_and(is_spared) {
                 clean.push_str(&text[copied..span.start]);
                 clean.push_str(&self.token(pattern.map_or("custom", |pattern| pattern.label), value));
                 copied = span.end;

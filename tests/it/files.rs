@@ -63,6 +63,8 @@ async fn inputs_merge_by_time_and_a_bad_document_is_named_without_losing_the_res
     ]);
     let order: String = printed.split('#').skip(1).map(|rest| &rest[..1]).collect();
     assert!(code == 1 && order == "123" && printed.contains("line 2: kind:"), "{printed}");
+    let (_, printed) = normalize(&[("signal", format!("[{},7]", signal(1)).as_bytes())]);
+    assert!(printed.contains("item 2 of its array: expected a JSON object"), "{printed}");
     assert_eq!(normalize(&[("otpl", b"")]).0, 2);
 }
 

@@ -119,6 +119,18 @@ async fn a_route_without_a_secret_is_off() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn what_the_sender_cut_costs_no_alert_and_is_reported() {
+    let daemon = Daemon::start(None, "").await;
+    let mut group = alert("firing", "cut HALF");
+    group["truncatedAlerts"] = json!(3);
+    let request = daemon.post("/webhooks/alertmanager").body(group.to_string().replace("HALF", r"\ud83d"));
+    assert_eq!(request.send().await.unwrap().status(), 200);
+    daemon.until(1, "incident.opened").await;
+    let events = daemon.until(1, "input.rejected").await;
+    assert!(column(&events, "input.rejected", "reason").to_string().contains("left out 3"), "{events:?}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_hundred_re_sends_are_one_incident_and_resolved_verifies_the_fix() {
     let settings = "autonomy = 'autonomous'\ntool.fix = { targets = '*', risk = 'safe', command = ['true'] }\nrunbook.r = { alert = 'CartDown', steps = ['fix'] }";
     let mut daemon = Daemon::start(None, settings).await;

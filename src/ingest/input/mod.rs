@@ -14,11 +14,12 @@ use serde_json::Value as Json;
 use super::formats::documents::{Documents, MAX_DOCUMENT_BYTES};
 use super::formats::logs::LogReader;
 use super::formats::{
-    alertmanager, github, gitlab, kubernetes, mentions, otlp, prometheus, slack, slack_export, teams, transcript,
+    alertmanager, github, gitlab, kubernetes, mentions, otlp, prometheus, slack, slack_export, surrogates, teams,
+    transcript,
 };
 use super::{Repositories, injected};
 use crate::domain::nearest;
-use crate::signal::{Batch, Batcher, Kind, Redactor, Signal, Time, UNKNOWN_SERVICE, words};
+use crate::signal::{Batch, Batcher, Kind, Redactor, Signal, Time, UNKNOWN_SERVICE, Words, without_bom, words};
 pub use merge::Merge;
 
 words!(Format {
@@ -64,7 +65,7 @@ impl FromStr for Input {
         };
         let (format, event) = format.split_once('.').unwrap_or((format, ""));
         let format = format.parse().map_err(|error| {
-            let hint = nearest(format, <Format as crate::signal::Words>::ALL.iter().map(|known| known.as_str()));
+            let hint = nearest(format, Format::ALL.iter().map(|known| known.as_str()));
             format!("{error}{}", hint.map(|known| format!("; did you mean `{known}`?")).unwrap_or_default())
         })?;
         if (format == Format::Github) == event.is_empty() {
@@ -189,7 +190,7 @@ impl<'a> Reading<'a> {
         let mut bytes = Vec::new();
         input.open(self.progress)?.take(MAX_DOCUMENT_BYTES as u64 + 1).read_to_end(&mut bytes)?;
         ensure!(bytes.len() <= MAX_DOCUMENT_BYTES, "it is larger than {MAX_DOCUMENT_BYTES} bytes");
-        let text = String::from_utf8_lossy(crate::signal::without_bom(&bytes));
+        let text = String::from_utf8_lossy(without_bom(&bytes));
         let (signals, problems) = match input.format {
             Format::Prometheus => prometheus::signals(&text, self.service),
             _ => transcript::signals(&text, self.now)
@@ -243,8 +244,8 @@ impl<'a> Reading<'a> {
     }
 
     fn signals_in(&self, input: &Input, bytes: &[u8]) -> Result<Vec<Signal>, String> {
-        let document: Json =
-            serde_json::from_str(&String::from_utf8_lossy(bytes)).map_err(|error| format!("not JSON: {error}"))?;
+        let document: Json = serde_json::from_str(&surrogates::mend(&String::from_utf8_lossy(bytes)))
+            .map_err(|error| format!("not JSON: {error}"))?;
         let one = |document: &Json| match input.format {
             Format::Github => github::signals(&input.event, document, &[], &self.repositories),
             Format::Gitlab => gitlab::signals(document, &self.repositories),
@@ -258,7 +259,10 @@ impl<'a> Reading<'a> {
         };
         match &document {
             Json::Array(items) if !input.is_chat() => {
-                items.iter().map(one).collect::<Result<Vec<_>, _>>().map(|all| all.concat())
+                let each = items.iter().enumerate().map(|(index, item)| {
+                    one(item).map_err(|problem| format!("item {} of its array: {problem}", index + 1))
+                });
+                each.collect::<Result<Vec<_>, _>>().map(|all| all.concat())
             }
             _ => one(&document),
         }

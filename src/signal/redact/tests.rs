@@ -10,6 +10,11 @@ fn planted() -> Vec<(&'static str, String)> {
         ("dial redis://:{}@cache", "p@ss:word"),
         ("login password={} user=7", "hunter2"),
         ("DB_PASSWORD: {}", "hunter2"),
+        ("UID=app;PWD={};", "/hunter2"),
+        ("MYSQL_PWD={}", "/hunter2"),
+        ("OLDPWD={}", "hunter2"),
+        ("STATUSPAGE_TOKEN={}", "hunter2"),
+        ("next_token={}", "a|password=hunter2"),
         (r#"{"api_key": "{}", "n": 1}"#, "two words"),
         (r#"{\"clientSecret\":\"{}\"}"#, "s3cr3t"),
         (r#"{"authorization":["{}"]}"#, "Basic dXNlcjpwYXNz"),
@@ -62,6 +67,8 @@ fn what_an_engineer_needs_is_untouched() {
         "pulled shop/cart@sha256:41111111111111115bd0 and left-pad@1.3.0",
         "git@github.com:acme/shop.git via getty@tty1.service",
         "invalid token: expired; tokens_in=5 token_count=3",
+        "sudo: dev : TTY=pts/0 ; PWD=/home/dev ; USER=root OLDPWD=/srv",
+        r#"GET /orders?next_token=abc gave {"nextPageToken": "def"}"#,
         "ratio 0.4111111111111111, order 4111111111111112",
         "request 550e8400-e29b-41d4-a716-446655440000 on disk-pressure-eviction-threshold",
     ] {
@@ -84,13 +91,14 @@ fn a_name_can_make_a_value_secret() {
         assert!(redactor.field(key, "plain").starts_with(TOKEN_PREFIX), "{key}");
     }
     assert_eq!(redactor.field("gen_ai.token.type", "input"), "input");
+    assert_eq!((redactor.field("env.OLDPWD", "/srv"), redactor.field("NextToken", "7")), ("/srv".into(), "7".into()));
     assert!(redactor.integer("pan", 4111111111111111).is_some());
     assert!(redactor.integer("nanos", 1767229145487160534).is_none());
 }
 
 #[test]
 fn the_daemons_own_secrets_and_the_users_patterns_are_hidden() {
-    let redactor = Redactor::new(b"k", &["correct.horse"], &["customer (C[0-9]+)".into()]).unwrap();
+    let redactor = Redactor::new(b"k", &["correct.", "correct.horse"], &["customer (C[0-9]+)".into()]).unwrap();
     let clean = redactor.text("correct.horse for customer C42");
     assert!(!clean.contains("horse") && !clean.contains("C42") && clean.contains(" for customer "), "{clean}");
 }

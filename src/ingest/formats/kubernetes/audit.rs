@@ -133,10 +133,9 @@ impl Request<'_> {
         };
         let mut signal = Signal::new(Kind::Change, SOURCE);
         let mut body = format!("{} {deed} {}", self.user, self.object());
-        let replicas = ["/requestObject/spec/replicas", "/responseObject/spec/replicas"];
         let images = self.images();
         if name == "scale"
-            && let Some(replicas) = replicas.into_iter().find_map(|pointer| self.event.at(pointer).as_u64())
+            && let Some(replicas) = self.replicas()
         {
             body = format!("{body} to {replicas}");
             signal = signal.attribute("replicas", replicas);
@@ -156,14 +155,37 @@ impl Request<'_> {
             return "config";
         }
         let patch = self.event.at("/requestObject");
-        if self.verb != "patch" || !patch.is_object() {
-            return "deploy";
+        let in_spec: Vec<&str> = match patch {
+            _ if self.verb != "patch" => return "deploy",
+            Json::Object(_) => match patch.at("/spec").as_object() {
+                Some(spec) => spec.keys().map(String::as_str).collect(),
+                None => Vec::new(),
+            },
+            Json::Array(_) => {
+                let paths = self.operations().map(|operation| operation.text("/path"));
+                paths
+                    .filter(|path| !path.starts_with("/metadata"))
+                    .map(|path| path.trim_start_matches("/spec/"))
+                    .collect()
+            }
+            _ => return "deploy",
+        };
+        match in_spec[..] {
+            [] => "config",
+            ["replicas"] => "scale",
+            _ => "deploy",
         }
-        match patch.at("/spec").as_object() {
-            None => "config",
-            Some(spec) if spec.len() == 1 && spec.contains_key("replicas") => "scale",
-            Some(_) => "deploy",
-        }
+    }
+
+    /// What a JSON Patch changes. Its body is a list, where other patches have the object's shape.
+    fn operations(&self) -> impl Iterator<Item = &Json> {
+        self.event.list("/requestObject").iter().filter(|operation| operation.text("/op") != "test")
+    }
+
+    fn replicas(&self) -> Option<u64> {
+        let whole = ["/requestObject/spec/replicas", "/responseObject/spec/replicas"].map(|at| self.event.at(at));
+        let patched = self.operations().filter(|operation| operation.text("/path") == "/spec/replicas");
+        whole.into_iter().chain(patched.map(|operation| operation.at("/value"))).find_map(Json::as_u64)
     }
 
     fn images(&self) -> Vec<&str> {

@@ -74,6 +74,19 @@ fn writes_that_matter_are_told_without_their_bodies() {
 }
 
 #[test]
+fn a_json_patch_is_named_by_its_paths() {
+    for (path, wanted) in [
+        ("/spec/replicas", "cart change info scale: dev1 scaled deployments shop/cart to 3"),
+        ("/metadata/labels/tier", "cart change info config: dev1 patched deployments shop/cart"),
+        ("/spec/template/spec/priority", "cart change info deploy: dev1 patched deployments shop/cart"),
+    ] {
+        let patch = json!([{"op": "test", "path": "/spec/replicas", "value": 1},
+            {"op": "replace", "path": path, "value": 3}]);
+        assert_eq!(audited("patch", "deployments/cart", json!({"requestObject": patch})), wanted);
+    }
+}
+
+#[test]
 fn other_requests_say_nothing() {
     let cases = [
         ("list", "pods", json!({"responseStatus": {"code": 403}})),

@@ -22,6 +22,8 @@ pub struct RawLine {
 pub struct Splitter {
     unfinished: Vec<u8>,
     truncated: bool,
+    /// Until then a lone CR ends a line too. Afterwards it is a progress bar's, inside a line.
+    has_seen_newline: bool,
     line_start: u64,
     fed: u64,
 }
@@ -45,7 +47,9 @@ impl Splitter {
                 self.fed += padding as u64;
                 self.line_start = self.fed;
             }
-            let Some(end) = memchr(b'\n', bytes) else { break };
+            let end = if self.has_seen_newline { memchr(b'\n', bytes) } else { memchr2(b'\n', b'\r', bytes) };
+            let Some(end) = end else { break };
+            self.has_seen_newline |= bytes[end] == b'\n';
             self.fed += end as u64 + 1;
             if let Some(line) = self.end_line(&bytes[..end]) {
                 take(line);

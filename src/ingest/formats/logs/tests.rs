@@ -205,3 +205,15 @@ fn a_shipped_record_is_read_inside_and_out() {
         assert_eq!(read, (at(STAMP), "cart", Error, line));
     }
 }
+
+#[test]
+fn a_lone_carriage_return_ends_a_line_unless_newlines_do() {
+    assert_eq!(bodies("WARN one\r\tat a.B.c(B.java:1)\rtwo\r"), ["WARN one\n\tat a.B.c(B.java:1)", "two"]);
+    assert_eq!(bodies(&format!("{STAMP} stdout F pulling\n{STAMP} stdout F 10%\r20%\n")), ["pulling", "10%\r20%"]);
+}
+
+#[test]
+fn a_message_cut_inside_a_surrogate_pair_keeps_its_fields() {
+    let signal = one(r#"{"level":"error","service":"cart","msg":"cut \ud83d"}"#);
+    assert_eq!((signal.service.as_str(), signal.body.as_str()), ("cart", "cut \u{fffd}"));
+}

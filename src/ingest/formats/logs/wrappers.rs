@@ -4,7 +4,7 @@ use serde_json::{Map, Value as Json};
 
 use super::entry::{Entry, Fields};
 use super::{journal, lines, plain, structured, syslog};
-use crate::ingest::formats::timestamps;
+use crate::ingest::formats::{surrogates, timestamps};
 use crate::signal::Time;
 
 /// As when a shipper sends a CRI line that holds a syslog line.
@@ -80,7 +80,7 @@ impl Line {
 }
 
 fn json(text: &str) -> Option<Line> {
-    let fields = Fields::from_object(serde_json::from_str::<Map<String, Json>>(text).ok()?);
+    let fields = Fields::from_object(serde_json::from_str::<Map<String, Json>>(&surrogates::mend(text)).ok()?);
     if journal::is_entry(&fields) {
         let form = if fields.text("CONTAINER_PARTIAL_MESSAGE") == Some("true") { Form::Piece } else { Form::Stamped };
         return Some(Line { entry: journal::read(fields, text), form });
