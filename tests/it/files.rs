@@ -51,6 +51,15 @@ async fn a_file_as_people_save_it_gives_the_same_signals() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn log_records_read_the_same_in_an_array_as_one_a_line() {
+    let record = serde_json::json!({"time": "2026-01-01T01:00:00Z", "level": "error", "msg": "no stock"});
+    let (lines, array) = (format!("{record}\n{record}\n"), format!("{:#}", serde_json::json!([record, record])));
+    let read = normalize(&[("log", array.as_bytes())]);
+    assert_eq!((read.0, read.1.lines().count()), (0, 2));
+    assert_eq!(read, normalize(&[("log", lines.as_bytes())]));
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn inputs_merge_by_time_and_a_bad_document_is_named_without_losing_the_rest() {
     let signal = |second: u8| {
         format!(

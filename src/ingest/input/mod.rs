@@ -97,6 +97,11 @@ impl Input {
     }
 }
 
+/// As a log store exports them. A line of text may begin with a bracket, but hardly with `[{"`.
+fn begins_array_of_records(start: &[u8]) -> bool {
+    without_bom(start).iter().filter(|byte| !byte.is_ascii_whitespace()).take(3).eq(br#"[{""#)
+}
+
 /// Reads inputs into redacted batches.
 pub struct Reading<'a> {
     pub redactor: &'a Redactor,
@@ -121,7 +126,9 @@ impl<'a> Reading<'a> {
             Format::Slack if is_archive => self.slack_export(input),
             Format::Log => self.log(input),
             Format::Transcript | Format::Prometheus => self.text(input),
-            _ => self.documents(input),
+            _ => {
+                input.open(self.progress).map_err(anyhow::Error::from).and_then(|source| self.documents(input, source))
+            }
         };
         outcome.with_context(|| format!("cannot read {}", input.path.display()))
     }
@@ -165,8 +172,11 @@ impl<'a> Reading<'a> {
     }
 
     fn log(&mut self, input: &Input) -> Result<()> {
-        let (mut source, mut reader, mut last_time) =
-            (input.open(self.progress)?, LogReader::new("log", self.service), Time::UNSET);
+        let mut source = input.open(self.progress)?;
+        if begins_array_of_records(source.fill_buf()?) {
+            return self.documents(input, source);
+        }
+        let (mut reader, mut last_time) = (LogReader::new("log", self.service), Time::UNSET);
         loop {
             let (chunk, mut signals) = (source.fill_buf().map(|chunk| chunk.to_vec()), Vec::new());
             match &chunk {
@@ -217,8 +227,8 @@ impl<'a> Reading<'a> {
         read.map_err(anyhow::Error::msg)
     }
 
-    fn documents(&mut self, input: &Input) -> Result<()> {
-        let mut documents = Documents::new(input.open(self.progress)?);
+    fn documents(&mut self, input: &Input, source: impl BufRead) -> Result<()> {
+        let mut documents = Documents::new(source);
         while let Some(document) = documents.read()? {
             let bytes = document.bytes.ok_or_else(|| format!("it is larger than {MAX_DOCUMENT_BYTES} bytes"));
             let outcome = match (input.format, bytes) {
@@ -247,6 +257,7 @@ impl<'a> Reading<'a> {
         let document: Json = serde_json::from_str(&surrogates::mend(&String::from_utf8_lossy(bytes)))
             .map_err(|error| format!("not JSON: {error}"))?;
         let one = |document: &Json| match input.format {
+            Format::Log => Ok(vec![LogReader::new("log", self.service).read_json(document.clone(), self.now)]),
             Format::Github => github::signals(&input.event, document, &[], &self.repositories),
             Format::Gitlab => gitlab::signals(document, &self.repositories),
             Format::Slack => slack::signals(document),
