@@ -14,11 +14,12 @@ use serde_json::Value as Json;
 use super::formats::documents::{Documents, MAX_DOCUMENT_BYTES};
 use super::formats::logs::LogReader;
 use super::formats::{
-    alertmanager, github, gitlab, kubernetes, mentions, otlp, prometheus, slack, slack_export, teams, transcript,
+    alertmanager, github, gitlab, kubernetes, mentions, otlp, prometheus, slack, slack_export, surrogates, teams,
+    transcript,
 };
 use super::{Repositories, injected};
 use crate::domain::nearest;
-use crate::signal::{Batch, Batcher, Kind, Redactor, Signal, Time, UNKNOWN_SERVICE, words};
+use crate::signal::{Batch, Batcher, Kind, Redactor, Signal, Time, UNKNOWN_SERVICE, Words, without_bom, words};
 pub use merge::Merge;
 
 words!(Format {
@@ -64,7 +65,7 @@ impl FromStr for Input {
         };
         let (format, event) = format.split_once('.').unwrap_or((format, ""));
         let format = format.parse().map_err(|error| {
-            let hint = nearest(format, <Format as crate::signal::Words>::ALL.iter().map(|known| known.as_str()));
+            let hint = nearest(format, Format::ALL.iter().map(|known| known.as_str()));
             format!("{error}{}", hint.map(|known| format!("; did you mean `{known}`?")).unwrap_or_default())
         })?;
         if (format == Format::Github) == event.is_empty() {
@@ -96,6 +97,11 @@ impl Input {
     }
 }
 
+/// As a log store exports them. A line of text may begin with a bracket, but hardly with `[{"`.
+fn begins_array_of_records(start: &[u8]) -> bool {
+    without_bom(start).iter().filter(|byte| !byte.is_ascii_whitespace()).take(3).eq(br#"[{""#)
+}
+
 /// Reads inputs into redacted batches.
 pub struct Reading<'a> {
     pub redactor: &'a Redactor,
@@ -120,7 +126,9 @@ impl<'a> Reading<'a> {
             Format::Slack if is_archive => self.slack_export(input),
             Format::Log => self.log(input),
             Format::Transcript | Format::Prometheus => self.text(input),
-            _ => self.documents(input),
+            _ => {
+                input.open(self.progress).map_err(anyhow::Error::from).and_then(|source| self.documents(input, source))
+            }
         };
         outcome.with_context(|| format!("cannot read {}", input.path.display()))
     }
@@ -164,8 +172,11 @@ impl<'a> Reading<'a> {
     }
 
     fn log(&mut self, input: &Input) -> Result<()> {
-        let (mut source, mut reader, mut last_time) =
-            (input.open(self.progress)?, LogReader::new("log", self.service), Time::UNSET);
+        let mut source = input.open(self.progress)?;
+        if begins_array_of_records(source.fill_buf()?) {
+            return self.documents(input, source);
+        }
+        let (mut reader, mut last_time) = (LogReader::new("log", self.service), Time::UNSET);
         loop {
             let (chunk, mut signals) = (source.fill_buf().map(|chunk| chunk.to_vec()), Vec::new());
             match &chunk {
@@ -189,7 +200,7 @@ impl<'a> Reading<'a> {
         let mut bytes = Vec::new();
         input.open(self.progress)?.take(MAX_DOCUMENT_BYTES as u64 + 1).read_to_end(&mut bytes)?;
         ensure!(bytes.len() <= MAX_DOCUMENT_BYTES, "it is larger than {MAX_DOCUMENT_BYTES} bytes");
-        let text = String::from_utf8_lossy(crate::signal::without_bom(&bytes));
+        let text = String::from_utf8_lossy(without_bom(&bytes));
         let (signals, problems) = match input.format {
             Format::Prometheus => prometheus::signals(&text, self.service),
             _ => transcript::signals(&text, self.now)
@@ -216,8 +227,8 @@ impl<'a> Reading<'a> {
         read.map_err(anyhow::Error::msg)
     }
 
-    fn documents(&mut self, input: &Input) -> Result<()> {
-        let mut documents = Documents::new(input.open(self.progress)?);
+    fn documents(&mut self, input: &Input, source: impl BufRead) -> Result<()> {
+        let mut documents = Documents::new(source);
         while let Some(document) = documents.read()? {
             let bytes = document.bytes.ok_or_else(|| format!("it is larger than {MAX_DOCUMENT_BYTES} bytes"));
             let outcome = match (input.format, bytes) {
@@ -243,9 +254,10 @@ impl<'a> Reading<'a> {
     }
 
     fn signals_in(&self, input: &Input, bytes: &[u8]) -> Result<Vec<Signal>, String> {
-        let document: Json =
-            serde_json::from_str(&String::from_utf8_lossy(bytes)).map_err(|error| format!("not JSON: {error}"))?;
+        let document: Json = serde_json::from_str(&surrogates::mend(&String::from_utf8_lossy(bytes)))
+            .map_err(|error| format!("not JSON: {error}"))?;
         let one = |document: &Json| match input.format {
+            Format::Log => Ok(vec![LogReader::new("log", self.service).read_json(document.clone(), self.now)]),
             Format::Github => github::signals(&input.event, document, &[], &self.repositories),
             Format::Gitlab => gitlab::signals(document, &self.repositories),
             Format::Slack => slack::signals(document),
@@ -258,7 +270,10 @@ impl<'a> Reading<'a> {
         };
         match &document {
             Json::Array(items) if !input.is_chat() => {
-                items.iter().map(one).collect::<Result<Vec<_>, _>>().map(|all| all.concat())
+                let each = items.iter().enumerate().map(|(index, item)| {
+                    one(item).map_err(|problem| format!("item {} of its array: {problem}", index + 1))
+                });
+                each.collect::<Result<Vec<_>, _>>().map(|all| all.concat())
             }
             _ => one(&document),
         }
