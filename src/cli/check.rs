@@ -10,6 +10,7 @@ use super::{Options, block_on, output};
 use crate::bus::Nats;
 use crate::clients::model::{Embedder, Model};
 use crate::domain::Role;
+use crate::report::printable;
 use crate::settings::Settings;
 
 #[derive(clap::Args)]
@@ -32,7 +33,7 @@ pub fn run(options: &Options, arguments: Arguments) -> Result<()> {
         .map(|(what, result)| (what, result.map_err(|error| redactor.text(&format!("{error:#}")).into_owned())))
         .collect();
     let failures: Vec<_> =
-        tried.iter().filter_map(|(what, result)| Some(format!("{what}: {:#}", result.as_ref().err()?))).collect();
+        tried.iter().filter_map(|(what, result)| Some(format!("{what}: {}", result.as_ref().err()?))).collect();
     if options.json {
         output::json(&json!({"ok": failures.is_empty(), "problems": failures}))?;
     } else {
@@ -50,14 +51,13 @@ pub fn run(options: &Options, arguments: Arguments) -> Result<()> {
         };
         output::line(format!("{verdict} Autonomy: {autonomy}; {counts}."))?;
         for (what, result) in &tried {
-            output::line(
-                result
-                    .as_ref()
-                    .map_or_else(|error| format!("  failed  {what}: {error:#}"), |()| format!("  ok      {what}")),
-            )?;
+            match result {
+                Ok(()) => output::line(format!("  ok      {what}"))?,
+                Err(problem) => output::line(format!("  failed  {what}: {}", printable(problem)))?,
+            }
         }
     }
-    ensure!(failures.is_empty(), "{} of {} connections failed", failures.len(), tried.len());
+    ensure!(failures.is_empty(), "{} of {} checks failed", failures.len(), tried.len());
     Ok(())
 }
 
@@ -107,7 +107,7 @@ async fn connect(settings: &Settings) -> Vec<(String, Result<()>)> {
     }
     tried.extend(settings.waf.iter().flat_map(|waf| waf.programs()).map(|it| ("waf".into(), find_program(it))));
     for (name, tail) in &settings.tail {
-        let first = tail.matches().pop().ok_or_else(|| anyhow!("no file matches"));
+        let first = tail.matches().pop().ok_or_else(|| anyhow!("no file matches its path"));
         tried.push((format!("tail.{name}"), first.and_then(|path| Ok(std::fs::File::open(path).map(drop)?))));
     }
     tried.extend(settings.journal.keys().map(|name| (format!("journal.{name}"), find_program("journalctl"))));

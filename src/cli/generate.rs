@@ -22,7 +22,10 @@ enum What {
         dir: PathBuf,
     },
     /// Print a shell's completions
-    Completions { shell: Shell },
+    Completions {
+        /// The shell that will read them
+        shell: Shell,
+    },
     /// Print the admin API's OpenAPI 3.1 description
     Openapi,
     /// Print the JSON Schema of an Event

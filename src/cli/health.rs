@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use reqwest::Method;
 use serde_json::json;
 
@@ -13,8 +13,7 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 
 pub async fn run(options: &Options) -> Result<()> {
     let url = client::daemon_url(options)?;
-    let asked = http::request(Method::GET, &format!("{url}/readyz"))?.timeout(TIMEOUT).send().await;
-    let answer = asked.map_err(http::plain_error).with_context(|| format!("cannot reach the daemon at {url}"))?;
+    let answer = client::reach(&url, http::request(Method::GET, &format!("{url}/readyz"))?.timeout(TIMEOUT)).await?;
     let (ready, said) = (answer.status().is_success(), answer.text().await?);
     if options.json {
         output::json(&json!({"ready": ready, "detail": said.trim()}))?;

@@ -13,18 +13,18 @@ use crate::signal::Time;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// The open incidents, then the resolved; newest first
+    /// List the open incidents, then the resolved; newest first
     List {
         /// Only the open ones
         #[arg(long)]
         open: bool,
         /// How many at most
-        #[arg(long, default_value_t = 1000)]
+        #[arg(long, value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..))]
         limit: u32,
     },
-    /// One incident and all that was decided about it
+    /// Show one incident, and all that was decided about it
     Show {
-        /// Such as inc-12
+        /// The incident, such as inc-12
         id: IncidentId,
         /// Print exactly what was sent to a model, and what it answered
         #[arg(long)]
@@ -32,7 +32,7 @@ pub enum Command {
     },
     /// Print an incident's post-mortem, in Markdown
     Report {
-        /// Such as inc-12
+        /// The incident, such as inc-12
         id: IncidentId,
         /// As one self-contained HTML file
         #[arg(long)]
@@ -48,13 +48,13 @@ pub enum Command {
         #[arg(long, value_name = "HASH")]
         action: Option<String>,
     },
-    /// Refuse that action; the incident is escalated
+    /// Refuse the action that an incident asks for; the incident is escalated
     Deny(On),
     /// Take an incident over: automation leaves it alone
     Ack(On),
     /// Resolve an incident by hand
     Close(On),
-    /// Say whether its last action was the right one; this moves that tool's confidence
+    /// Say whether an incident's last action was the right one; this moves that tool's confidence
     Rate {
         #[command(flatten)]
         on: On,
@@ -65,7 +65,7 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct On {
-    /// Such as inc-12
+    /// The incident, such as inc-12
     id: IncidentId,
     #[command(flatten)]
     signed: Signed,
@@ -100,9 +100,9 @@ pub async fn run(options: &Options, command: Command) -> Result<()> {
             .post(&format!("/incidents/{}/{verb}", on.id), &Request { action_hash, rating, ..on.signed.request() })
             .await
     };
-    let answer = match command {
+    let (done, answer) = match command {
         Command::List { open, limit } => {
-            return list(options, client.get(&format!("/incidents?open={open}&limit={limit}")).await?);
+            return list(options, open, client.get(&format!("/incidents?open={open}&limit={limit}")).await?);
         }
         Command::Show { id, prompts: true } => {
             return prompts(options, client.get(&format!("/incidents/{id}/exchanges")).await?);
@@ -110,15 +110,19 @@ pub async fn run(options: &Options, command: Command) -> Result<()> {
         Command::Show { id, .. } => return show(options, &client, id).await,
         Command::Report { id, html } => return report(options, &client, id, html).await,
         Command::Inject(Inject { service, summary, environment, severity, rule, id }) => {
-            client.post("/incidents", &Injection { service, summary, environment, severity, rule, id }).await?
+            let injection = Injection { service, summary, environment, severity, rule, id };
+            ("Injected", client.post("/incidents", &injection).await?)
         }
-        Command::Approve { on, action } => order(on, "approve", action, None).await?,
-        Command::Rate { on, rating } => order(on, "rate", None, Some(rating)).await?,
-        Command::Deny(on) => order(on, "deny", None, None).await?,
-        Command::Ack(on) => order(on, "ack", None, None).await?,
-        Command::Close(on) => order(on, "close", None, None).await?,
+        Command::Approve { on, action } => ("Approved", order(on, "approve", action, None).await?),
+        Command::Rate { on, rating } => ("Rated", order(on, "rate", None, Some(rating)).await?),
+        Command::Deny(on) => ("Denied", order(on, "deny", None, None).await?),
+        Command::Ack(on) => ("Taken over", order(on, "ack", None, None).await?),
+        Command::Close(on) => ("Closed", order(on, "close", None, None).await?),
     };
-    if options.json { output::json(&answer) } else { output::line(headline(&Incident::deserialize(&answer)?)) }
+    if options.json {
+        return output::json(&answer);
+    }
+    output::line(format!("{done}. {}", headline(&Incident::deserialize(&answer)?)))
 }
 
 fn headline(incident: &Incident) -> String {
@@ -128,13 +132,13 @@ fn headline(incident: &Incident) -> String {
     ))
 }
 
-fn list(options: &Options, answer: Json) -> Result<()> {
+fn list(options: &Options, only_open: bool, answer: Json) -> Result<()> {
     if options.json {
-        return answer.as_array().into_iter().flatten().try_for_each(output::json);
+        return output::json_lines(&answer);
     }
     let incidents = Vec::<Incident>::deserialize(answer)?;
     if incidents.is_empty() {
-        return output::line("No incidents.");
+        return output::line(if only_open { "No open incidents." } else { "No incidents." });
     }
     let row = |it: Incident| {
         [
@@ -152,7 +156,7 @@ fn list(options: &Options, answer: Json) -> Result<()> {
 
 fn prompts(options: &Options, answer: Json) -> Result<()> {
     if options.json {
-        return answer.as_array().into_iter().flatten().try_for_each(output::json);
+        return output::json_lines(&answer);
     }
     let exchanges = Vec::<Exchange>::deserialize(answer)?;
     if exchanges.is_empty() {

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::{Options, output};
 
@@ -20,6 +20,7 @@ pub fn run(options: &Options, arguments: Arguments) -> Result<()> {
     if path == *"-" {
         return output::line(STARTER.trim_end());
     }
+    ensure!(!path.exists(), "{} exists already; name another file, or - to print the settings", path.display());
     let write = || {
         path.parent().into_iter().try_for_each(std::fs::create_dir_all)?;
         std::fs::File::create_new(&path)?.write_all(STARTER.as_bytes())

@@ -51,10 +51,11 @@ struct Options {
     /// Where the database and keys are [default: data_dir in the settings, or your state directory]
     #[arg(long, global = true, value_name = "DIR")]
     data_dir: Option<PathBuf>,
-    /// The daemon's admin address [default: the one that it wrote in the data directory]
-    #[arg(long, global = true)]
+    /// The daemon's admin address, for the commands that talk to it [default: the one that it wrote in the data
+    /// directory]
+    #[arg(long, global = true, value_name = "URL")]
     url: Option<String>,
-    /// The admin token [default: admin.token in the data directory]
+    /// The token for that address [default: admin.token in the data directory]
     #[arg(long, global = true, value_name = "FILE")]
     token_file: Option<PathBuf>,
     /// Print results as JSON
@@ -65,8 +66,10 @@ struct Options {
 #[derive(Subcommand)]
 enum Command {
     /// Run the daemon. It needs no settings
+    ///
+    /// SIGHUP makes it read its settings again; if they have a mistake, the old ones stay. SIGTERM or Ctrl-C stops it.
     Run(run::Arguments),
-    /// Write starter settings
+    /// Write starter settings. It never overwrites a file
     Init(init::Arguments),
     /// Report every mistake in the settings
     Check(check::Arguments),
@@ -95,7 +98,7 @@ enum Command {
     Silence(silence::Arguments),
     /// List, search and forget what is remembered of past incidents
     Memory(memory::Arguments),
-    /// Stop all actions; detection and escalation go on
+    /// Start no new action until `resume`; detection and escalation go on
     Pause(client::Signed),
     /// Allow actions again, and take up the incidents that the pause held back
     Resume(client::Signed),
@@ -104,6 +107,16 @@ enum Command {
     Audit(audit::Command),
     /// Write man pages, shell completions, the OpenAPI description or the Events' JSON Schema
     Generate(generate::Arguments),
+}
+
+impl Command {
+    /// Someone who names a daemon on another machine could take these commands' results for that daemon's.
+    fn reads_only_local_data(&self) -> bool {
+        match self {
+            Command::Audit(command) => !matches!(command, audit::Command::RotateKey(_)),
+            other => matches!(other, Command::Kpi(_) | Command::Backup(_)),
+        }
+    }
 }
 
 /// The command was given something that it cannot work with.
@@ -136,6 +149,9 @@ fn block_on<T>(future: impl Future<Output = Result<T>>) -> Result<T> {
 pub fn main() -> ExitCode {
     let Cli { options, command } = Cli::parse();
     crate::clients::http::install_tls_provider();
+    if options.url.is_some() && command.reads_only_local_data() {
+        eprintln!("sentinel: --url is not used: this command reads the data directory on this machine");
+    }
     let outcome = match command {
         Command::Run(arguments) => run::run(&options, arguments),
         Command::Init(arguments) => init::run(&options, arguments),
@@ -168,4 +184,23 @@ pub fn main() -> ExitCode {
     }
     eprintln!("sentinel: {error:#}");
     ExitCode::from(if error.is::<BadSettings>() || error.is::<BadUsage>() { 2 } else { 1 })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn help_explains_every_command_and_argument() {
+        Cli::command().debug_assert();
+        let mut commands = vec![Cli::command()];
+        while let Some(command) = commands.pop() {
+            let name = command.get_name();
+            assert!(command.get_about().is_some(), "{name}");
+            for argument in command.get_arguments() {
+                assert!(argument.get_help().is_some(), "{name} {}", argument.get_id());
+            }
+            commands.extend(command.get_subcommands().cloned());
+        }
+    }
 }

@@ -23,6 +23,11 @@ pub fn json(value: &impl Serialize) -> Result<()> {
     line(serde_json::to_string(value)?)
 }
 
+/// Each element of an array, on a line of its own.
+pub fn json_lines(array: &serde_json::Value) -> Result<()> {
+    array.as_array().into_iter().flatten().try_for_each(json)
+}
+
 pub fn table<const N: usize>(head: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Result<()> {
     block(&columns(head, rows))
 }

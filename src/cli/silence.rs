@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde::Deserialize;
+use wildmatch::WildMatch;
 
 use super::client::{Client, Signed};
 use super::{Options, output};
-use crate::domain::Silence;
+use crate::domain::{Silence, nearest};
+use crate::report::{Status, printable};
 use crate::respond::Request;
 use crate::signal::Time;
 
@@ -17,7 +19,7 @@ pub struct Arguments {
     /// Add a silence of this length, such as 2h
     #[arg(long = "for", value_name = "DURATION", value_parser = humantime::parse_duration, group = "end")]
     length: Option<Duration>,
-    /// Add a silence that ends at this time
+    /// Add a silence that ends at this time, such as 2026-01-01T18:00:00+01:00
     #[arg(long, value_name = "TIME", group = "end")]
     until: Option<Time>,
     /// When it begins [default: now]
@@ -32,7 +34,7 @@ pub struct Arguments {
     /// The rules, alerts or detectors that it covers [default: all]
     #[arg(long, requires = "end")]
     rule: Option<String>,
-    /// End this silence now
+    /// End a silence now, by its number in the list
     #[arg(long, value_name = "ID", conflicts_with = "end")]
     remove: Option<u64>,
     #[command(flatten)]
@@ -47,9 +49,12 @@ pub async fn run(options: &Options, arguments: Arguments) -> Result<()> {
             let [service, environment, rule] =
                 [arguments.service, arguments.environment, arguments.rule].map(|it| it.unwrap_or("*".into()));
             let Request { by, note, .. } = request;
-            vec![Silence::deserialize(
-                client.post("/silences", &Silence { id: 0, service, environment, rule, from, until, by, note }).await?,
-            )?]
+            let wanted = Silence { id: 0, service, environment, rule, from, until, by, note };
+            let added = Silence::deserialize(client.post("/silences", &wanted).await?)?;
+            if added.service != "*" && !options.json {
+                warn_if_unheard(&client, &added.service).await;
+            }
+            vec![added]
         }
         (None, Some(id)) => {
             let removed = client.post(&format!("/silences/{id}/remove"), &request).await?;
@@ -80,4 +85,16 @@ pub async fn run(options: &Options, arguments: Arguments) -> Result<()> {
         ]
     };
     output::table(["ID", "SERVICE", "ENVIRONMENT", "RULE", "FROM", "UNTIL", "BY", "NOTE"], shown.into_iter().map(row))
+}
+
+/// A misspelt service silences nothing, and its author would learn that from a page.
+async fn warn_if_unheard(client: &Client, pattern: &str) {
+    let Ok(Ok(status)) = client.get("/status").await.map(Status::deserialize) else { return };
+    let heard: Vec<&str> = status.detection.services.iter().map(|it| it.service.name.as_str()).collect();
+    let is_whole = status.detection.services_left_out == 0 && status.unanswered_partitions.is_empty();
+    let covers = WildMatch::new(pattern);
+    if is_whole && !heard.iter().any(|name| covers.matches(name)) {
+        let hint = nearest(pattern, heard).map(|name| format!("; did you mean `{name}`?")).unwrap_or_default();
+        eprintln!("sentinel: {}", printable(&format!("no service like `{pattern}` has been heard from{hint}")));
+    }
 }

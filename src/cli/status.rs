@@ -130,8 +130,9 @@ fn response(status: &Status) -> Result<()> {
     section("Cooldowns", ["AFTER", "SERVICE", "RULE", "ENDS IN", "HELD BACK"], cooldowns)?;
     let silences = status.silences.iter().map(|it| {
         let begins = if it.from > status.now { format!("in {}", left(it.from)) } else { ago(status, it.from) };
-        let [service, environment, rule, by] = [&it.service, &it.environment, &it.rule, &it.by].map(String::clone);
-        [it.id.to_string(), service, environment, rule, begins, left(it.until), by]
+        let [service, environment, rule, by, note] =
+            [&it.service, &it.environment, &it.rule, &it.by, &it.note].map(String::clone);
+        [it.id.to_string(), service, environment, rule, begins, left(it.until), by, note]
     });
-    section("Silences", ["ID", "SERVICE", "ENVIRONMENT", "RULE", "FROM", "ENDS IN", "BY"], silences)
+    section("Silences", ["ID", "SERVICE", "ENVIRONMENT", "RULE", "FROM", "ENDS IN", "BY", "NOTE"], silences)
 }

@@ -107,15 +107,16 @@ impl Settings {
             problems.add(&key, format!("runbook.{twin} covers the same incidents; narrow one with `services`"));
         }
         for (step, tool) in runbook.steps.iter().filter_map(|step| Some((step, self.tool.get(&step.tool)?))) {
-            if let Some(misfit) = tool.spec().misfit(&tool.with_defaults(&step.params)) {
+            let spec = tool.spec();
+            if let Some(target) = step.target.as_ref().filter(|target| !spec.targets.matches(target)) {
+                problems.add(format!("{key}.steps"), format!("{target} is not among the targets of {}", step.tool));
+            }
+            if let Some(misfit) = spec.misfit(&tool.with_defaults(&step.params)) {
                 problems.add(format!("{key}.steps"), format!("the params of {}: {misfit}", step.tool));
             }
-            let only_looks = runbook.check.as_ref() != Some(&step.tool);
-            problems.require(
-                only_looks,
-                format!("{key}.check"),
-                "cannot also be a step: a check runs without the gate",
-            );
+            if runbook.check.as_ref() == Some(&step.tool) {
+                problems.add(format!("{key}.check"), "cannot also be a step: a check runs without the gate");
+            }
         }
     }
 

@@ -1,5 +1,6 @@
 //! Where settings come from. Each overrides those before it: the file, `conf.d/`, the environment, flags.
 
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use config::{Config, File, FileFormat, Value};
@@ -27,6 +28,10 @@ fn without_quoted_line(error: &config::ConfigError) -> String {
     error.to_string().lines().filter(|line| !line.contains(" |") && !line.is_empty()).collect::<Vec<_>>().join(": ")
 }
 
+fn folder_beside(file: &Path) -> PathBuf {
+    file.parent().unwrap_or(Path::new("")).join("conf.d")
+}
+
 /// Settings that are one text, and nothing else.
 pub(super) fn read_text(text: &str) -> Result<Tree, BadSettings> {
     let mut tree = Tree::default();
@@ -46,8 +51,7 @@ impl Sources {
 
     pub fn files(&self) -> Vec<PathBuf> {
         let Some(file) = &self.file else { return Vec::new() };
-        let folder =
-            std::fs::read_dir(file.parent().unwrap_or(Path::new("")).join("conf.d")).into_iter().flatten().flatten();
+        let folder = std::fs::read_dir(folder_beside(file)).into_iter().flatten().flatten();
         let is_toml = |path: &PathBuf| path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("toml"));
         let mut more: Vec<_> = folder
             .filter(|entry| !entry.file_name().to_string_lossy().starts_with('.'))
@@ -73,6 +77,13 @@ impl Sources {
             &["data_dir"],
             self.variable("STATE_DIRECTORY").map(String::from).or(state_dir).unwrap_or_default().into(),
         );
+        // To pass over it would drop its policies without a word.
+        if let Some(folder) = self.file.as_deref().map(folder_beside)
+            && let Err(error) = std::fs::read_dir(&folder)
+            && error.kind() != ErrorKind::NotFound
+        {
+            problems.push(format!("cannot read {}: {error}", folder.display()));
+        }
         for path in self.files() {
             let text = files::read_text(&path).map_err(|error| format!("{error:#}"));
             match text.and_then(|text| {

@@ -85,6 +85,43 @@ fn a_syntax_error_names_its_line_without_quoting_it() {
     assert!(problems[0].contains("line 3") && !problems[0].contains("hunter2"), "{problems:?}");
 }
 
+#[test]
+fn a_name_that_ends_in_file_is_only_a_name() {
+    let main = "policy.delete_file.deny = 'true'\npolicy.password_file.deny = 'true'";
+    let settings = load(&[("s.toml", main), ("conf.d/1.toml", "policy.delete.deny = 'true'")], &[]).unwrap();
+    assert_eq!(settings.policy.keys().collect::<Vec<_>>(), ["delete", "delete_file", "password_file"]);
+}
+
+#[test]
+fn a_secret_that_cannot_be_read_is_one_mistake() {
+    let problems = load(&[("s.toml", "[notify.slack]\ntoken_file = 'DIR/absent'\nchannel = 'C1'")], &[]).unwrap_err();
+    assert!(problems.len() == 1 && problems[0].starts_with("notify.slack.token_file: cannot read"), "{problems:?}");
+}
+
+#[test]
+fn a_step_names_only_a_target_of_its_tool() {
+    let text = r#"
+        rule.down.log = "down"
+        tool.restart = { targets = ["cart"], command = ["true"] }
+        runbook.up = { rule = "down", steps = [{ tool = "restart", target = "web" }] }
+    "#;
+    assert_eq!(
+        load(&[("s.toml", text)], &[]).unwrap_err(),
+        ["runbook.up.steps: web is not among the targets of restart"]
+    );
+}
+
+#[test]
+fn a_conf_d_that_cannot_be_listed_is_a_mistake() {
+    let dir = TempDir::new().unwrap();
+    for name in ["s.toml", "conf.d"] {
+        std::fs::write(dir.path().join(name), "").unwrap();
+    }
+    let sources = Sources { file: Some(dir.path().join("s.toml")), ..Sources::default() };
+    let problems = Settings::load(&sources).unwrap_err().0;
+    assert!(problems[0].starts_with("cannot read") && problems[0].contains("conf.d"), "{problems:?}");
+}
+
 /// The files of `config/`, and every TOML block of the docs.
 #[test]
 fn every_example_loads() {

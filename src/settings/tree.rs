@@ -14,7 +14,7 @@ use crate::signal::is_secret_name;
 const MAX_MISTAKES: usize = 100;
 /// Tables whose keys are the user's own, and mean nothing to Sentinel.
 const FREE_FORM: [&str; 5] = ["labels", "where", "params", "body", "arguments"];
-
+/// The keys that can be given as `KEY_file`.
 const IN_FILES: [&str; 5] = ["secret", "token", "password", "api_key", "url"];
 
 /// From a setting's name and its file.
@@ -33,9 +33,13 @@ fn table(value: &mut Value) -> Option<&mut Table> {
     if let ValueKind::Table(table) = &mut value.kind { Some(table) } else { None }
 }
 
+fn is_table(value: &Value) -> bool {
+    matches!(value.kind, ValueKind::Table(_))
+}
+
 fn merge(into: &mut Table, from: Table) {
-    // A secret and its file are one setting.
-    for key in from.keys() {
+    // A secret and its file are one setting. Tables, such as [tool.purge] and [tool.purge_file], are two.
+    for (key, _) in from.iter().filter(|(_, value)| !is_table(value)) {
         into.remove(&key.strip_suffix("_file").map_or(format!("{key}_file"), String::from));
     }
     for (key, value) in from {
@@ -91,8 +95,12 @@ impl Tree {
 
     /// Reads each `NAME_file` into `NAME`, and returns every secret.
     pub fn resolve_secrets(&mut self, read: ReadSecret, problems: &mut Problems) -> Vec<Secret> {
-        let mut secrets = Vec::new();
+        let (mut secrets, before) = (Vec::new(), problems.0.len());
         resolve(&mut self.root, "", read, &mut secrets, problems);
+        // A secret that could not be read is not missing as well.
+        for (key, _) in problems.0[before..].iter().filter_map(|problem| problem.split_once("_file: ")) {
+            self.mended.extend(key.rsplit_once('.').map(|(parent, _)| parent.to_string()));
+        }
         secrets
     }
 
@@ -135,6 +143,7 @@ fn resolve(here: &mut Table, path: &str, read: ReadSecret, secrets: &mut Vec<Sec
     for key in &keys {
         let in_file = key
             .strip_suffix("_file")
+            .filter(|_| !here.get(key).is_some_and(is_table))
             .filter(|name| IN_FILES.contains(name) || (path, *name) == ("redact.", "key") || holds_secrets);
         if let Some((name, file)) = in_file.and_then(|name| Some((name, here.remove(key)?.to_string()))) {
             problems.require(!keys.contains(name), format!("{path}{key}"), format!("cannot go with `{name}`"));
