@@ -65,9 +65,13 @@ async fn receive(State(buttons): State<Arc<Buttons>>, headers: HeaderMap, body: 
         .await
         .map_err(|_| refusal(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time"))?
         .map_err(|_| refusal(StatusCode::PAYLOAD_TOO_LARGE, "the body broke off, or is over 256 KiB"))?;
+    let field = |name: &str| form_urlencoded::parse(&body).find(|(key, _)| key == name).map(|(_, value)| value);
+    // Slack tries the certificate with a request that it does not sign.
+    if field("ssl_check").is_some_and(|value| value == "1") {
+        return Ok(StatusCode::OK);
+    }
     let signers = buttons.signers(&headers, &body).map_err(|problem| refusal(StatusCode::UNAUTHORIZED, problem))?;
-    let payload = form_urlencoded::parse(&body).find(|(key, _)| key == "payload");
-    let payload = payload.and_then(|(_, json)| serde_json::from_str::<Value>(&json).ok());
+    let payload = field("payload").and_then(|json| serde_json::from_str::<Value>(&json).ok());
     let payload = payload.ok_or_else(|| refusal(StatusCode::BAD_REQUEST, "expected a form with JSON in `payload`"))?;
     // The app may have other buttons and shortcuts.
     let Some(press) = Press::read(&payload) else { return Ok(StatusCode::OK) };
@@ -120,11 +124,11 @@ impl Press {
                 let mut blocks = self.blocks.clone();
                 blocks.retain(|block| block["type"] != "actions");
                 blocks.push(slack::small_print(&outcome));
-                json!({"replace_original": true, "text": slack::escape(&outcome), "blocks": blocks})
+                json!({"replace_original": true, "text": slack::message_text(&outcome), "blocks": blocks})
             }
             Err(why) => {
                 tracing::warn!("a press by the Slack user {:?} is refused: {why:?}", self.user);
-                let text = slack::escape(&format!("Nothing was done: {why}."));
+                let text = slack::message_text(&format!("Nothing was done: {why}."));
                 json!({"response_type": "ephemeral", "replace_original": false, "mrkdwn": false, "text": text})
             }
         };

@@ -8,7 +8,8 @@ use reqwest::{Method, RequestBuilder, StatusCode};
 use crate::clients::http;
 use crate::signal::Time;
 
-const TIMEOUT: Duration = Duration::from_secs(10);
+/// The least that Standard Webhooks promises a receiver.
+const TIMEOUT: Duration = Duration::from_secs(15);
 /// Slack's answer repeats the message.
 const MAX_ANSWER_BYTES: usize = 256 << 10;
 
@@ -60,6 +61,8 @@ impl Answer {
         if matches!(self.status.as_u16(), 400 | 413 | 422) && !is_setup {
             return Err(Failure::ForGood(why));
         }
-        Err(Failure::ForNow { why, retry_after: self.retry_after })
+        // Gone asks for no more requests, yet a channel can come back from the archive: so the longest wait there is.
+        let retry_after = if self.status == StatusCode::GONE { Some(Duration::MAX) } else { self.retry_after };
+        Err(Failure::ForNow { why, retry_after })
     }
 }

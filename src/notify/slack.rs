@@ -4,14 +4,17 @@ use serde_json::{Value as Json, json};
 
 use super::NotifySettings;
 use super::call::{self, Failure};
-use super::message::Message;
+use super::message::{Message, shorten};
 use super::settings::exposed;
 use super::story::Topic;
+use crate::ingest::formats::slack::OWN_BLOCK_ID;
 
 pub const APPROVE: &str = "approve";
 pub const DENY: &str = "deny";
 
 const API_URL: &str = "https://slack.com/api";
+/// Escaping can make a text five times as long, and Slack asks for 4,000 characters at most.
+const MAX_TEXT_BYTES: usize = 800;
 /// Any other error is about the token, the channel or Slack itself, and can pass.
 const BAD_MESSAGE: [&str; 6] =
     ["invalid_arguments", "invalid_blocks", "invalid_blocks_format", "msg_blocks_too_long", "msg_too_long", "no_text"];
@@ -69,8 +72,8 @@ async fn call_method(settings: &NotifySettings, method: &str, body: Json) -> Res
 }
 
 /// For a message's `text`, which Slack reads for `<!channel>` and the like.
-pub fn escape(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+pub fn message_text(text: &str) -> String {
+    shorten(text, MAX_TEXT_BYTES).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }
 
 pub fn small_print(text: &str) -> Json {
@@ -96,7 +99,7 @@ fn render(name: &str, settings: &NotifySettings, message: &Message) -> Json {
     if !message.commands.is_empty() {
         parts.push(code(&message.commands.join("\n")));
     }
-    let mut blocks = vec![json!({"type": "rich_text", "elements": parts})];
+    let mut blocks = vec![json!({"type": "rich_text", "block_id": OWN_BLOCK_ID, "elements": parts})];
     if let (Some(id), Some(hash), Some(_)) = (message.incident, &message.asks, &settings.secret) {
         let value = format!("{name} {id} {hash}");
         let button = |action: &str, label: &str, style: &str| {
@@ -110,7 +113,7 @@ fn render(name: &str, settings: &NotifySettings, message: &Message) -> Json {
         blocks.push(small_print(&message.checkpoint));
     }
     json!({
-        "text": escape(&message.summary()),
+        "text": message_text(&message.summary()),
         "blocks": blocks,
         "mrkdwn": false,
         "parse": "none",

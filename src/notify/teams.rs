@@ -1,5 +1,6 @@
-//! Teams: an Adaptive Card, posted to a Workflows webhook.
+//! Teams: an Adaptive Card, posted to a Workflows webhook or to a legacy connector.
 
+use reqwest::StatusCode;
 use serde_json::{Value as Json, json};
 
 use super::NotifySettings;
@@ -8,10 +9,18 @@ use super::message::Message;
 use super::settings::exposed;
 use super::story::Topic;
 
+/// A legacy connector answers 200 whatever happened, and tells the real status after these words.
+const RELAYED_ERROR: &str = "endpoint returned HTTP error ";
+
 pub async fn send(settings: &NotifySettings, message: &Message) -> Result<(), Failure> {
-    let answer = call::send(call::post(exposed(&settings.url), render(message).to_string())?).await?;
+    let mut answer = call::send(call::post(exposed(&settings.url), render(message).to_string())?).await?;
+    answer.status = relayed_status(&answer.body).unwrap_or(answer.status);
     // A workflow that is turned off, or a URL that lost part of its query, gets a 400 too.
     answer.accepted(&["workflowtriggerisnotenabled", "apiversion"]).map(drop)
+}
+
+fn relayed_status(body: &str) -> Option<StatusCode> {
+    body.split_once(RELAYED_ERROR)?.1.get(..3)?.parse().ok()
 }
 
 /// A TextBlock or a FactSet would read Markdown; a TextRun does not.

@@ -4,7 +4,7 @@ use super::message::Message;
 use super::place::{Place, Told};
 use super::routing::Route;
 use super::story::{Stage, Story, Topic};
-use super::{NotifySettings, buttons, teams, webhook};
+use super::{NotifySettings, buttons, slack, teams, webhook};
 use crate::domain::{Draft, Event, EventData, IncidentId, Problems, Risk, Severity};
 use crate::signal::{ServiceId, Time};
 
@@ -104,6 +104,7 @@ fn the_longest_message_fits_and_an_action_that_is_cut_cannot_be_approved_from_it
     };
     let cut = ask(&long);
     assert!(cut.summary().len() <= 1024 && teams::render(&cut).to_string().len() < 20_000);
+    assert!(slack::message_text(&"&".repeat(1024)).chars().count() <= 4000);
     assert!(cut.asks.is_none() && !cut.text().contains("incident approve"));
     let whole = ask("POST https://deploy.example/a@b");
     assert_eq!(whole.preview.unwrap().1, "POST https://deploy.example/a@b");

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::support::telemetry::{FIX, level_settings, logs};
 use crate::support::{Daemon, eventually, of_type, serve};
-use services::{ALL, BOT_TOKEN, Fault, Services, objects};
+use services::{ALL, BOT_TOKEN, Fault, Services, TEAMS_THROTTLED, TEAMS_TOO_LARGE, objects};
 
 const CHATS: [&str; 4] = ["slack", "slack-hook", "teams", "webhook"];
 const WHOLE_LIFE: [&str; 3] = ["inc-1 opened", "inc-1 needs a person", "inc-1 resolved"];
@@ -97,6 +97,36 @@ async fn a_stuck_destination_delays_no_other_and_a_kill_loses_no_resolve() {
     }
     assert_eq!(services.headlines("webhook"), WHOLE_LIFE[1..]);
     assert_eq!(services.headlines("pagerduty"), ["trigger", "resolve"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_error_inside_a_200_is_an_error_and_a_receiver_that_is_gone_is_left_alone() {
+    let services = Services::start().await;
+    services.fail_next("teams", &[TEAMS_TOO_LARGE, TEAMS_THROTTLED, TEAMS_THROTTLED]);
+    services.fail_next("webhook", &[Fault::Gone]);
+    let daemon = Daemon::start(None, &services.settings()).await;
+    inject(&daemon, "cart");
+    services.until("teams", "needs a person").await;
+    assert_eq!(services.headlines("teams"), ["inc-1 needs a person"]);
+    for (outcome, count) in [("skipped", 1), ("retried", 2)] {
+        let series = format!("notifications_total{{destination=\"teams\",outcome=\"{outcome}\"}}");
+        assert_eq!(daemon.metric(&series).await, count, "{outcome}");
+    }
+    let warning = "messages wait for notify.webhook: HTTP 410";
+    eventually("the warning", async || daemon.read("log").contains(warning).then_some(())).await;
+    assert!(services.accepted("webhook").is_empty());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn what_sentinel_said_in_slack_is_not_read_back_as_chat() {
+    let services = Services::start().await;
+    let daemon = Daemon::start(None, &services.settings()).await;
+    inject(&daemon, "cart");
+    let own = services.until("slack", "inc-1 opened").await;
+    let day = json!([own, {"user": "U1", "ts": "1700000009.000000", "text": "looking"}]);
+    std::fs::write(daemon.path("day.json"), day.to_string()).unwrap();
+    let read = daemon.cli(&["normalize", &format!("slack:{}", daemon.path("day.json").display())]);
+    assert!(read.contains("looking") && !read.contains("inc-1"), "{read}");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -209,4 +239,20 @@ async fn with_a_failing_disk_everyone_gets_the_alarm_and_no_message_twice() {
     }
     assert_eq!(of_type(&daemon.events(), "incident.opened").len(), 1);
     assert!(!daemon.path("data/notify-slack.state").exists());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_alarm_of_a_failed_order_ends_though_nothing_else_is_written() {
+    let services = Services::start().await;
+    let daemon = Daemon::start(None, &services.settings()).await;
+    let outside = rusqlite::Connection::open(daemon.path("data/sentinel.db")).unwrap();
+    outside.execute_batch("BEGIN EXCLUSIVE").unwrap();
+    assert_eq!(daemon.api_post("/pause").send().await.unwrap().status(), 503);
+    services.until("pagerduty", "cannot write its audit log").await;
+    assert!(!daemon.is_ready().await);
+    drop(outside);
+    services.until("pagerduty", "\"resolve\"").await;
+    assert!(daemon.is_ready().await);
+    assert_eq!(services.headlines("pagerduty"), ["trigger", "resolve"]);
+    assert!(daemon.events().is_empty(), "the order that failed is not carried out later");
 }

@@ -16,8 +16,8 @@ pub(super) type Names = foldhash::HashMap<String, String>;
 /// The subtypes in which somebody says something. The rest are joins, deletions, topics and the like.
 const SPOKEN: [&str; 7] =
     ["", "bot_message", "file_comment", "file_share", "me_message", "reply_broadcast", "thread_broadcast"];
-/// Sentinel starts the `metadata.event_type` of its own messages with this.
-const OWN_MARK: &str = "sentinel";
+/// Of the first block in Sentinel's own messages, whichever app posts them. Events and exports both keep it.
+pub const OWN_BLOCK_ID: &str = "sentinel.message";
 
 /// Reads an event, a bare message or a list of either. A list is refused only if nothing in it is Slack's.
 pub fn signals(document: &Json) -> Result<Vec<Signal>, String> {
@@ -74,7 +74,7 @@ pub(super) fn signal(item: &Json, names: &Names) -> Result<Option<Signal>, Strin
         }
     }
     let message = message_in(event);
-    if !SPOKEN.contains(&message.text("/subtype")) || message.text("/metadata/event_type").starts_with(OWN_MARK) {
+    if !SPOKEN.contains(&message.text("/subtype")) || message.text("/blocks/0/block_id") == OWN_BLOCK_ID {
         return Ok(None);
     }
     let time = time_of(message.text("/ts"));

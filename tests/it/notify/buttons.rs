@@ -47,6 +47,9 @@ async fn a_button_works_once_for_a_listed_user_and_only_for_the_action_shown() {
     assert!(!services.until("slack-hook", "needs approval").await.to_string().contains("\"button\""));
 
     let approve = press(&asked, "Approve", "U1ONCALL", &services);
+    let unsigned = async |body: &'static str| daemon.post("/webhooks/slack/actions").body(body).send().await.unwrap();
+    assert_eq!(unsigned("ssl_check=1&token=t").await.status(), 200);
+    assert_eq!(unsigned("ssl_check=0&token=t").await.status(), 401);
     assert_eq!(send(&daemon, "another-secret", &approve).await, 401);
     assert_eq!(send(&daemon, SIGNING_SECRET, &press(&asked, "Approve", "U2OTHER", &services)).await, 200);
     assert_eq!(services.until("response", "U2OTHER is not listed").await["response_type"], "ephemeral");

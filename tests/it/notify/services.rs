@@ -18,11 +18,18 @@ pub const BOT_TOKEN: &str = "bot-token-for-tests";
 pub const SIGNING_SECRET: &str = "signing-secret-for-tests";
 const ROUTING_KEY: &str = "routingkeyfortestsroutingkeyfort";
 const RETRY_AFTER: Duration = Duration::from_secs(2);
+/// A legacy Teams connector tells of these under status 200.
+pub const TEAMS_THROTTLED: Fault =
+    Fault::Status(200, "Microsoft Teams endpoint returned HTTP error 429 with ContextId 1");
+pub const TEAMS_TOO_LARGE: Fault =
+    Fault::Status(200, "Microsoft Teams endpoint returned HTTP error 413 with ContextId 2");
 
 #[derive(Clone, Copy)]
 pub enum Fault {
     Status(u16, &'static str),
     Limited,
+    /// Asks for no further request.
+    Gone,
     Hang,
 }
 
@@ -33,6 +40,7 @@ struct Service {
     faults: VecDeque<Fault>,
     outage: Option<Fault>,
     limited_at: Option<Instant>,
+    is_gone: bool,
     /// What the daemon did against the service's rules.
     offences: Vec<String>,
 }
@@ -76,6 +84,7 @@ fn check_slack(body: &Json) -> Result<(), String> {
 
 fn check_pagerduty(body: &Json) -> Result<(), String> {
     require(body["routing_key"] == ROUTING_KEY, "Invalid routing key")?;
+    require(body.to_string().len() <= 512_000, "over 512 KB")?;
     require(has_text(&body["dedup_key"], 255), "dedup_key is missing or too long")?;
     if body["event_action"] == "acknowledge" || body["event_action"] == "resolve" {
         return Ok(());
@@ -100,9 +109,16 @@ impl Service {
         if self.limited_at.take().is_some_and(|at| at.elapsed() < RETRY_AFTER) {
             self.offences.push("a request came before Retry-After was over".into());
         }
+        if self.is_gone {
+            self.offences.push("a request came after a 410".into());
+        }
         match self.faults.pop_front().or(self.outage) {
             Some(Fault::Hang) => return None,
             Some(Fault::Status(status, body)) => return Some(reply(status, body)),
+            Some(Fault::Gone) => {
+                self.is_gone = true;
+                return Some(reply(410, ""));
+            }
             Some(Fault::Limited) => {
                 self.limited_at = Some(Instant::now());
                 let wait = [("retry-after", RETRY_AFTER.as_secs().to_string())];

@@ -54,7 +54,7 @@ fn noise_gives_nothing() {
         event(json!({"subtype": "channel_join", "text": "joined"})),
         event(json!({"subtype": "message_deleted"})),
         event(json!({"type": "reaction_added"})),
-        event(json!({"text": "fixed", "metadata": {"event_type": "sentinel_incident"}})),
+        event(json!({"text": "fixed", "blocks": [{"type": "rich_text", "block_id": OWN_BLOCK_ID}]})),
         edit("same", "same"),
         json!({"type": "url_verification", "challenge": "abc"}),
         json!([]),
