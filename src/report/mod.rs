@@ -4,6 +4,7 @@ mod chart;
 mod events;
 mod kpi;
 mod map;
+mod plots;
 mod post_mortem;
 mod stages;
 mod status;

@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::chart::{Chart, Mark, charts, clock};
 use super::map::Map;
 use super::stages::{Spent, stages};
-use super::{Tone, describe, topic};
+use super::{Tone, describe, plots, topic};
 use crate::domain::{
     Event, EventData, Exhibits, Incident, Phase, Rejected, ResolvedBy, Suspect, Turn, Verdict, VerifyResult, counted,
     duration_text,
@@ -98,7 +98,7 @@ impl<'a> Story<'a> {
             summary,
             stages: stages(events, now),
             timeline: events.iter().map(|event| moment(event, incident.opened_at)).collect(),
-            charts: charts(&exhibits.plots, &marks),
+            charts: charts(&plots::to_show(&exhibits.plots, incident, events), &marks),
             marks,
             map: Map::new(incident, centre.unwrap_or(&incident.service.name), &exhibits.calls),
             blast_radius: gated.map(|(_, radius)| radius),

@@ -3,7 +3,8 @@ use serde_json::{Value as Json, json};
 use super::*;
 use crate::diagnose::diagnose;
 use crate::domain::{
-    Call, Event, Evidence, Exhibits, Incident, LogEvidence, Patch, SeriesEvidence, SpanEvidence, SpanRole, SpanSums,
+    Call, Condition, Event, Evidence, Exhibits, Incident, LogEvidence, Origin, Patch, Plot, SeriesEvidence,
+    SpanEvidence, SpanRole, SpanSums, Watched,
 };
 use crate::signal::{ServiceId, Time};
 
@@ -158,6 +159,45 @@ fn every_clue_has_a_plot_that_keeps_its_peak_as_it_grows() {
         assert!(plot.points.len() <= 100 && plot.points.iter().any(|point| point.1 > 5.0 * healthy), "{plot:?}");
     }
     assert!(serde_json::to_vec(&exhibits).unwrap().len() < 20_000);
+}
+
+fn plot(service: &str, title: &str, onset: i64, values: &[f32]) -> Plot {
+    let points = (START as u32..).step_by(10).zip(values.iter().copied()).collect();
+    Plot { service: service.into(), title: title.into(), onset: at(onset), points }
+}
+
+#[test]
+fn a_line_that_has_two_names_is_shown_once() {
+    let stored = [
+        plot("cart", "requests", 50, &[0.0, 0.0, 9.0, 4.0]),
+        plot("cart", "GET /", 20, &[0.0, 0.0, 9.0, 8.0, 0.0]),
+        plot("cart", "memory", 20, &[0.0, 0.0, 7.0, 8.0, 0.0]),
+        plot("cart", "just risen", 20, &[0.0, 0.0, 3.0]),
+        plot("web", "requests", 30, &[0.0, 0.0, 9.0, 8.0, 0.0]),
+    ];
+    let shown = plots::to_show(&stored, &Incident::default(), &[]);
+    assert_eq!(shown[0], Plot { title: "requests; also GET /".into(), ..stored[1].clone() });
+    assert_eq!(shown[1..], stored[2..]);
+}
+
+#[test]
+fn the_onset_is_where_the_fault_began_and_not_where_a_condition_fired() {
+    let (mut incident, _) = diagnosed("pool exhausted");
+    let suspect = incident.diagnosis.as_ref().unwrap().suspects[0].clone();
+    let (rule, group, series) = Default::default();
+    let condition = Condition { origin: Origin::Rule, rule, service: incident.service.clone(), group, series };
+    incident.conditions = Vec::from([560, 570].map(|second| Watched {
+        condition: condition.clone(),
+        firing: true,
+        summary: String::new(),
+        began_at: at(second),
+        heard_at: at(second),
+        score: 0.0,
+    }));
+    let stored = [("opened it", 560), ("joined it", 570), ("a clue", 530)]
+        .map(|(title, onset)| plot(&suspect.service, title, onset, &[1.0]));
+    let shown = plots::to_show(&stored, &incident, &[opened(1, "high", 480)]);
+    assert_eq!(shown.iter().map(|it| it.onset).collect::<Vec<_>>(), [at(480), suspect.onset, at(530)]);
 }
 
 #[test]
