@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::access::Caller;
-use super::{Api, Failure};
+use super::{Api, Failure, bad_request};
 use crate::domain::{Incident, IncidentId, Injection};
 use crate::respond::{Input, Order, Reply, Request};
 use crate::signal::{clip, from_json};
@@ -18,10 +18,6 @@ use crate::signal::{clip, from_json};
 const MAX_LISTED: u32 = 10_000;
 const MAX_NAME_BYTES: usize = 128;
 const MAX_NOTE_BYTES: usize = 1000;
-
-pub fn bad_request(problem: String) -> Failure {
-    Failure(StatusCode::BAD_REQUEST, problem)
-}
 
 #[derive(Deserialize, schemars::JsonSchema)]
 pub struct Listing {

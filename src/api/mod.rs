@@ -13,7 +13,9 @@ mod streams;
 
 use std::sync::Arc;
 
+use axum::body::to_bytes;
 use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
 use axum::middleware;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
@@ -31,6 +33,8 @@ use crate::counters::Counters;
 use crate::respond::{Detection, Mailbox, Order};
 use crate::signal::Redactor;
 use crate::store::SharedReader;
+
+const MAX_REJECTION_BYTES: usize = 64 << 10;
 
 pub struct Api {
     pub access: Access,
@@ -67,6 +71,21 @@ impl From<anyhow::Error> for Failure {
     }
 }
 
+fn bad_request(problem: String) -> Failure {
+    Failure(StatusCode::BAD_REQUEST, problem)
+}
+
+/// axum refuses a bad query, path or body in plain text. This gives those the shape of every other error.
+async fn rejection_as_json(response: Response) -> Response {
+    let status = response.status();
+    let is_plain = response.headers().get(CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(b"text/plain"));
+    if !(status.is_client_error() && is_plain) {
+        return response;
+    }
+    let text = to_bytes(response.into_body(), MAX_REJECTION_BYTES).await.unwrap_or_default();
+    Failure(status, String::from_utf8_lossy(&text).into_owned()).into_response()
+}
+
 pub fn routes(api: Api) -> Router {
     let api = Arc::new(api);
     let order = |order| post(move |api, caller, body| incidents::order(api, caller, order, body));
@@ -87,7 +106,8 @@ pub fn routes(api: Api) -> Router {
         .route("/resume", order(Order::Resume))
         .route("/audit/rotate-key", order(Order::RotateKey))
         .route("/events", get(streams::events))
-        .route("/signals", get(streams::signals));
+        .route("/signals", get(streams::signals))
+        .route_layer(middleware::map_response(rejection_as_json));
     Router::new()
         .nest("/api/v1", guarded)
         .nest_service("/mcp", mcp::service(api.clone()))

@@ -21,9 +21,10 @@ use crate::store::Passage;
 const GUARDED: &str = "/api/v1/";
 const JSON: &str = "application/json";
 const VERBS: [&str; 5] = ["approve", "deny", "ack", "close", "rate"];
-const ERRORS: &str = "400: a bad body or query, the latter told in plain text. 401: no valid token. \
+const ERRORS: &str = "400: a bad body, path or query. 401: no valid token. \
     403: its role is too low, or the request has an Origin. 404: no such incident. \
-    409: the present state does not allow it. 503: the loop cannot take it.";
+    409: the present state does not allow it. 413: the body is too large. 500: the database cannot be read. \
+    503: the loop cannot take it.";
 
 pub fn event_schema() -> Json {
     written().into_generator().into_root_schema_for::<Event>().to_value()
@@ -36,7 +37,7 @@ pub fn description() -> Json {
     for Route { method, path, operation } in all.into_iter().flatten() {
         paths[path][method.as_str().to_lowercase()] = operation;
     }
-    let error = json!({JSON: {"schema": object(json!({"error": {"type": "string"}}))}, "text/plain": {}});
+    let error = json!({JSON: {"schema": object(json!({"error": {"type": "string"}}))}});
     json!({
         "openapi": "3.1.0",
         "info": {"title": "Sentinel's admin API", "version": env!("CARGO_PKG_VERSION")},
@@ -119,11 +120,16 @@ fn controls(types: &mut SchemaGenerator) -> Vec<Route> {
 
 /// OpenAPI 3.1 has no words for a stream, so the schema is that of each message's `data`.
 fn streams(types: &mut SchemaGenerator) -> Vec<Route> {
-    vec![
+    let seq = json!({"type": "integer", "minimum": 0});
+    let mut events =
         Route::get("/api/v1/events", "followEvents", "Follow the audit log: each message's data is an Event")
             .query::<Start>()
-            .parameter("header", "Last-Event-ID", json!({"type": "integer", "minimum": 0}))
-            .gives("text/event-stream", shape::<Event>(types)),
+            .parameter("header", "Last-Event-ID", seq.clone())
+            .gives("text/event-stream", shape::<Event>(types));
+    events.operation["responses"]["200"]["headers"]["Next-Event-ID"] =
+        json!({"description": "The seq of the first Event to come", "schema": seq});
+    vec![
+        events,
         Route::get("/api/v1/signals", "followSignals", "Follow detection's input: each message's data is a Signal")
             .gives("text/event-stream", shape::<Signal>(types)),
     ]

@@ -7,8 +7,8 @@ use axum::extract::{Path, Query, State};
 use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
 
-use super::incidents::{bad_request, find, parse_id};
-use super::{Api, Failure};
+use super::incidents::{find, parse_id};
+use super::{Api, Failure, bad_request};
 use crate::domain::{Event, Exhibits};
 use crate::report::{Format, Story, post_mortem};
 use crate::signal::Time;

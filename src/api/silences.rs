@@ -8,8 +8,8 @@ use bytes::Bytes;
 use serde_json::Value;
 
 use super::access::Caller;
-use super::incidents::{bad_request, order, send, signed};
-use super::{Api, Failure};
+use super::incidents::{order, send, signed};
+use super::{Api, Failure, bad_request};
 use crate::domain::Silence;
 use crate::respond::{Input, Order, Request};
 use crate::signal::{Time, from_json};

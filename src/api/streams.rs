@@ -11,8 +11,7 @@ use futures_util::{Stream, StreamExt, stream};
 use serde::Deserialize;
 use tokio::sync::broadcast::error::RecvError;
 
-use super::incidents::bad_request;
-use super::{Api, Failure};
+use super::{Api, Failure, bad_request};
 use crate::signal::{Batch, Signal};
 
 const PAGE: u32 = 256;

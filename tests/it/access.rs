@@ -1,6 +1,6 @@
 //! Tokens, TLS, and requests from web pages.
 
-use serde_json::json;
+use serde_json::{Value as Json, json};
 
 use crate::closed_loop::column;
 use crate::otlp::grpc;
@@ -99,4 +99,42 @@ async fn a_named_token_does_what_its_role_allows_and_signs_with_its_name() {
     daemon.configure(&tokens.replace("admin-token", "view-token"));
     let (code, said) = daemon.try_cli(&["check"]);
     assert!(code == 2 && said.contains("token.wall.token: is the same as token.owner"), "{said}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_agents_token_opens_mcp_and_nothing_else() {
+    let daemon = Daemon::start(None, "token.bot = { token = 'agent-token', role = 'agent' }").await;
+    let url = |path: &str| format!("{}{path}", daemon.admin);
+    let listing = daemon
+        .client
+        .post(url("/mcp"))
+        .bearer_auth("agent-token")
+        .header("accept", "application/json, text/event-stream")
+        .json(&json!({"jsonrpc": "2.0", "id": 1, "method": "tools/list"}));
+    let answer: Json = listing.send().await.unwrap().json().await.unwrap();
+    assert_eq!(answer["result"]["tools"][0]["name"], "list_incidents", "{answer}");
+
+    let description: Json = daemon.api("/openapi.json").send().await.unwrap().json().await.unwrap();
+    let paths = description["paths"].as_object().unwrap();
+    assert!(paths.contains_key("/api/v1/incidents/{id}/{verb}"));
+    for (path, operations) in paths.iter().filter(|(path, _)| path.starts_with("/api/")) {
+        let path = path.replace("{id}", "1").replace("{verb}", "approve");
+        for method in operations.as_object().unwrap().keys() {
+            let request = daemon.client.request(method.to_uppercase().parse().unwrap(), url(&path));
+            assert_eq!(request.bearer_auth("agent-token").send().await.unwrap().status(), 403, "{method} {path}");
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_bad_query_or_path_is_refused_in_json() {
+    let daemon = Daemon::start(None, "").await;
+    for (request, cause) in
+        [(daemon.api("/incidents?limit=x"), "limit"), (daemon.api_post("/silences/x/remove"), "`x`")]
+    {
+        let response = request.send().await.unwrap();
+        assert_eq!(response.status(), 400);
+        let refusal: Json = response.json().await.unwrap();
+        assert!(refusal["error"].as_str().unwrap().contains(cause), "{refusal}");
+    }
 }
