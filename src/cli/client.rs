@@ -42,7 +42,7 @@ pub struct Signed {
     #[command(flatten)]
     person: Person,
     /// Why, for the audit log
-    #[arg(long, visible_alias = "reason", default_value = "", hide_default_value = true, value_name = "TEXT")]
+    #[arg(long, default_value = "", hide_default_value = true, value_name = "TEXT")]
     note: String,
 }
 

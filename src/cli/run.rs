@@ -15,7 +15,7 @@ pub struct Arguments {
     #[arg(long = "role", value_name = "ROLE", value_delimiter = ',')]
     roles: Vec<Role>,
     /// Detect only on this partition, from 0 to nats.partitions - 1. It can be repeated [default: all]
-    #[arg(long = "partition", env = "SENTINEL_PARTITIONS", value_name = "N", value_delimiter = ',')]
+    #[arg(long = "partition", env = "SENTINEL_DETECT_PARTITIONS", value_name = "N", value_delimiter = ',')]
     partitions: Vec<u16>,
     /// Record a changed nats.partitions in NATS. Every other node must be stopped
     #[arg(long)]

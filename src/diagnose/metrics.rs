@@ -65,7 +65,10 @@ impl Metric {
     fn hint(&self) -> Hint {
         // Free memory is about memory, and no success ratio.
         let hints = HINTS.iter().skip(usize::from(self.has(&["availab"]) && self.has(&["mem", "disk", "filesystem"])));
-        let known = hints.into_iter().find(|(_, stems)| self.has(stems)).map(|(hint, _)| *hint);
+        // Nor is the number of a client's connections its latency.
+        let counts_connections = self.has(&["conn"]) && self.words.last().is_some_and(|word| word == "count");
+        let mut hints = hints.filter(|((cause, ..), _)| !(counts_connections && *cause == Cause::Latency));
+        let known = hints.find(|(_, stems)| self.has(stems)).map(|(hint, _)| *hint);
         known.unwrap_or(if self.jumpiness.is_some_and(|jumpiness| jumpiness < STEADY) {
             UNKNOWN_STEADY
         } else {

@@ -91,7 +91,11 @@ pub fn http_routes(receiver: Arc<Receiver>) -> Router {
     let router = router.route("/ingest/logs", post(logs_route::receive)).with_state(receiver.clone());
     let router = if receiver.webhooks_apart { router } else { router.merge(webhook_routes(receiver)) };
     let unknown = || async {
-        Refusal::new(StatusCode::NOT_FOUND, "not_found", "post to /v1/logs, /v1/metrics, /v1/traces or /ingest/logs")
+        Refusal::new(
+            StatusCode::NOT_FOUND,
+            "not_found",
+            "this port takes POSTs to /v1/logs, /v1/metrics, /v1/traces and /ingest/logs; the admin API is on listen.admin",
+        )
     };
     router.fallback(unknown)
 }

@@ -161,7 +161,7 @@ impl Export {
         if length as u64 > entry.bytes {
             return Err(io::Error::other("larger than its listed size"));
         }
-        serde_json::from_str(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}'))
+        serde_json::from_str(&super::surrogates::mend(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}')))
             .map_err(|cause| io::Error::other(format!("not a JSON array: {cause}")))
     }
 }

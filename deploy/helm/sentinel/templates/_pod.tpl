@@ -49,7 +49,7 @@ spec:
         {{- end }}
       env:
         {{- if eq $role "detect" }}
-        - name: SENTINEL_PARTITIONS
+        - name: SENTINEL_DETECT_PARTITIONS
           valueFrom:
             fieldRef:
               fieldPath: metadata.labels['apps.kubernetes.io/pod-index']
