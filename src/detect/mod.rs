@@ -7,6 +7,7 @@ mod budget;
 mod concerns;
 mod count_watch;
 mod level_watch;
+mod memory;
 mod pace;
 mod partition;
 mod questions;
@@ -20,20 +21,19 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use crate::domain::{Call, Catalog, Finding};
-use crate::signal::{Batch, Kind, ServiceId, Time, Words};
+use crate::signal::{Batch, Kind, Time};
 pub use anomaly::Detector as BuiltIn;
-use anomaly::{AnomalySettings, Learned, Teller, Traces};
+use anomaly::{AnomalySettings, Teller};
 pub use anomaly::{Delta, Joiner};
 use budget::Budget;
-use concerns::{Commons, Concerns, Reviews};
-use pace::Cadence;
+use concerns::Commons;
+pub use memory::Memory;
+use memory::ServiceMemory;
 pub use rule::RuleSettings;
-use watches::{Rules, Watches};
-
-const MAX_SOURCES: usize = 100;
+use watches::Rules;
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -78,45 +78,6 @@ struct Pass<'a> {
     admitted: Vec<bool>,
     version: Option<Cow<'a, str>>,
     usage_kept: Duration,
-}
-
-/// All that detection has learned: what a snapshot holds.
-#[derive(Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Memory {
-    now: Time,
-    /// The end of the last gap in our own ingest.
-    listening_since: Time,
-    /// When each was last heard.
-    sources: BTreeMap<String, Time>,
-    services: BTreeMap<ServiceId, ServiceMemory>,
-    traces: Traces,
-    reviews: Reviews,
-    /// Anomalies wait a moment for the rest of their cascade.
-    gathering: Vec<Finding>,
-}
-
-impl Memory {
-    fn hear_source(&mut self, batch: &Batch) {
-        if let Some(heard) = self.sources.get_mut(batch.source) {
-            *heard = batch.received;
-        } else if self.sources.len() < MAX_SOURCES {
-            self.sources.insert(batch.source.into(), batch.received);
-        }
-    }
-}
-
-#[derive(Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-struct ServiceMemory {
-    /// The service's own telemetry. What others say about it does not show it alive.
-    heard: Cadence,
-    mentioned: Time,
-    /// When each kind of Signal last came.
-    kinds: [Time; Kind::ALL.len()],
-    watches: Watches,
-    learned: Learned,
-    concerns: Concerns,
 }
 
 #[derive(Default)]
@@ -188,13 +149,14 @@ impl Detector {
         self.tick(batch.received, out);
         self.memory.hear_source(batch);
         let (id, Memory { services, traces, gathering, listening_since, .. }) = (batch.service_id(), &mut self.memory);
-        let Some(ServiceMemory { heard, mentioned, kinds, watches, learned, concerns }) =
+        let Some(ServiceMemory { heard, mentioned, kinds_heard, watches, learned, concerns }) =
             self.room.services.entry(services, id.clone(), Default::default)
         else {
             self.room.services.refused += batch.len.saturating_sub(1) as u64;
             return;
         };
-        (*mentioned, kinds[batch.kind as usize]) = (batch.received, batch.received);
+        *mentioned = batch.received;
+        kinds_heard.hear(batch.kind, batch.received);
         let pass = Pass {
             batch,
             resource_hash: sampler::hash_attributes(batch.resource),

@@ -127,6 +127,12 @@ impl Rule {
                 .all(|(key, wanted)| field(batch, record, key).is_some_and(|found| wanted.matches(&found)))
     }
 
+    /// Whether the series with this label is one of its metric's.
+    pub fn reads(&self, label: &str) -> bool {
+        let attributes = self.settings.metric.as_deref().and_then(|metric| label.strip_prefix(metric));
+        attributes.is_some_and(|attributes| attributes.is_empty() || attributes.starts_with('{'))
+    }
+
     pub fn group(&self, batch: &Batch, record: &Record) -> String {
         let pair = |key: &String| format!("{key}={}", clip(&field(batch, record, key).unwrap_or_default(), 200));
         self.settings.by.iter().map(pair).collect::<Vec<_>>().join(", ")

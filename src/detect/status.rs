@@ -8,7 +8,7 @@ use super::{Detector, ServiceMemory};
 use crate::domain::{
     BudgetStatus, DetectorStatus, NoData, RuleState, RuleStatus, ServiceStatus, duration_text, nearest, number_text,
 };
-use crate::signal::{Kind, ServiceId, Time, Words};
+use crate::signal::{Kind, ServiceId};
 
 /// Each metric's name, with a service that sends it.
 type Metrics<'d> = BTreeSet<(&'d str, &'d ServiceId)>;
@@ -86,11 +86,10 @@ impl Detector {
     fn why_nothing_to_count(&self, rule: &Rule) -> Option<NoData> {
         let settings = &rule.settings;
         let kind = settings.kind.or(settings.log.as_ref().map(|_| Kind::Log));
-        let senders = self
-            .memory
-            .services
-            .iter()
-            .filter(|(_, memory)| memory.kinds_heard().any(|(heard, _)| kind.is_none_or(|kind| kind == heard)));
+        let senders =
+            self.memory.services.iter().filter(|(_, memory)| {
+                memory.kinds_heard.iter().any(|(heard, _)| kind.is_none_or(|kind| kind == heard))
+            });
         let Some((service, _)) = senders.max_by_key(|(service, _)| settings.services.admits(&service.name)) else {
             return Some(NoData::NeverSeen { wanted: kind.map_or("Signal", Kind::as_str).into(), nearest: None });
         };
@@ -103,14 +102,10 @@ impl Detector {
 }
 
 impl ServiceMemory {
-    fn kinds_heard(&self) -> impl Iterator<Item = (Kind, Time)> {
-        Kind::ALL.iter().copied().zip(self.kinds).filter(|(_, time)| !time.is_unset())
-    }
-
     fn status(&self, service: &ServiceId) -> ServiceStatus {
         ServiceStatus {
             service: service.clone(),
-            heard: self.kinds_heard().map(|(kind, time)| (kind.to_string(), time)).collect(),
+            heard: self.kinds_heard.iter().map(|(kind, time)| (kind.to_string(), time)).collect(),
             series: self.learned.series_count(),
             warming_up: self.learned.warming_up(),
         }

@@ -137,3 +137,26 @@ fn a_snapshot_carries_a_window_over() {
     after.send(1, log("pool"));
     assert_eq!(after.changes(), [(1, true)]);
 }
+
+#[test]
+fn a_rule_that_is_given_another_metric_forgets_the_series_of_the_old_one() {
+    let rules = |metric: &str| json!({"r": {"metric": metric, "above": 0.9}});
+    for (metric, kept) in [("disk", 1), ("dis", 0), ("cpu", 0)] {
+        let mut bench = Bench::with_rules(rules("disk"));
+        bench.send(0, gauge(0.95).attribute("mount", "/"));
+        bench.detector.reconfigure(Bench::with_rules(rules(metric)).detector);
+        bench.detector.tick(at(1), &mut bench.findings);
+        assert_eq!(bench.detector.status().rules[0].values.len(), kept, "{metric}");
+    }
+}
+
+#[test]
+fn a_replica_that_left_while_firing_is_forgotten_once_it_has_a_successor() {
+    let mut bench = Bench::with_rules(json!({"r": {"metric": "disk", "above": 0.9}}));
+    bench.send_all(0, "full", ["/", "/var"].map(|mount| gauge(0.95).attribute("mount", mount)));
+    (1..10).for_each(|minute| bench.send_all(minute * 60, "restarted", [gauge(0.1).attribute("mount", "/")]));
+    let mut values: Vec<_> = bench.detector.status().rules.remove(0).values;
+    values.sort_by(|a, b| a.value.total_cmp(&b.value));
+    let left: Vec<_> = values.iter().map(|it| (it.series.as_str(), it.value)).collect();
+    assert_eq!(left, [("disk{mount=/}", 0.1), ("disk{mount=/var}", 0.95)]);
+}

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::anomaly::{FlowWatch, Teller};
-use super::{Clock, Detector, Memory, ServiceMemory};
+use super::{Budget, Clock, Detector, Memory, ServiceMemory};
 use crate::domain::{Bucket, Finding, Graph, Origin};
 use crate::signal::{ServiceId, Time};
 
@@ -52,12 +52,17 @@ impl Detector {
     fn judge(&mut self, settled_before: Bucket) {
         let Memory { now, listening_since, services, traces, gathering, .. } = &mut self.memory;
         self.judged_at = *now;
+        // A flow is three series. They have room of their own, so that metrics cannot crowd them out.
+        let mut room = Budget::default();
+        room.set(self.settings.max_series / 3, services.values().map(|memory| memory.learned.flows.len()).sum());
         for (service, callee, buckets) in traces.take_flows(settled_before) {
             let Some(memory) = services.get_mut(&service) else { continue };
             let mut teller = Teller { service: &service, now: *now, settings: &self.settings, out: gathering };
-            let watch = memory.learned.flows.entry(callee).or_insert_with_key(|callee| FlowWatch::new(callee));
+            let new = || FlowWatch::new(&callee);
+            let Some(watch) = room.entry(&mut memory.learned.flows, callee.clone(), new) else { continue };
             buckets.into_iter().for_each(|(bucket, sums)| watch.take(bucket, sums, &mut teller));
         }
+        self.room.series.refused += room.refused;
         for (service, ServiceMemory { heard, learned, concerns, .. }) in services {
             let mut teller = Teller { service, now: *now, settings: &self.settings, out: gathering };
             learned.templates.judge(heard.last, &mut teller);

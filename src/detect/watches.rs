@@ -26,7 +26,8 @@ const KEEP_FIRING: Duration = Duration::from_secs(7 * 86_400);
 pub struct Rules {
     all: Vec<Rule>,
     by_metric: HashMap<String, Vec<usize>>,
-    patterns: RegexSet,
+    /// `None` with no rule on logs, since even an empty set brings the regex compiler into memory.
+    patterns: Option<RegexSet>,
     /// For each of `patterns`, its rule.
     with_pattern: Vec<usize>,
     without_pattern: Vec<usize>,
@@ -46,7 +47,8 @@ impl Rules {
             let cooldown = rule.cooldown.unwrap_or(default_cooldown);
             all.push(Rule { name: name.clone(), id: xxh3_64(name.as_bytes()), settings: rule.clone(), cooldown });
         }
-        let patterns = RegexSet::new(with_pattern.iter().filter_map(|index| all[*index].settings.log.as_ref()))?;
+        let texts = with_pattern.iter().filter_map(|index| all[*index].settings.log.as_ref());
+        let patterns = (!with_pattern.is_empty()).then(|| RegexSet::new(texts)).transpose()?;
         Ok(Rules { all, by_metric, patterns, with_pattern, without_pattern, default_cooldown })
     }
 
@@ -118,8 +120,11 @@ impl Watches {
             out.extend(watch.and_then(|watch| watch.observe(rule, example, batch.received)));
         };
         rules.without_pattern.iter().filter_map(concerned).for_each(&mut count);
-        if rules.with_pattern.iter().any(|index| pass.admitted[*index]) && rules.patterns.is_match(record.body) {
-            let matched = rules.patterns.matches(record.body);
+        if let Some(patterns) = &rules.patterns
+            && rules.with_pattern.iter().any(|index| pass.admitted[*index])
+            && patterns.is_match(record.body)
+        {
+            let matched = patterns.matches(record.body);
             matched.iter().filter_map(|pattern| concerned(&rules.with_pattern[pattern])).for_each(&mut count);
         }
         is_ruled.get()
@@ -150,16 +155,26 @@ impl Watches {
         }
     }
 
-    /// Forgets what has been idle, what has a successor, and what belonged to a rule that is gone.
+    /// The instances that left while firing, and have a successor.
+    fn succeeded(&self, now: Time) -> BTreeSet<(u64, u64)> {
+        let mut gone = HashMap::<&Condition, Vec<_>>::default();
+        for (key, watch) in self.levels.iter().filter(|(_, it)| it.firing.is_some() && it.heard.is_silent(now)) {
+            gone.entry(&watch.condition).or_default().push((key, watch));
+        }
+        let mut succeeded = BTreeSet::new();
+        for other in self.levels.values() {
+            let Some(alike) = gone.get(&other.condition) else { continue };
+            succeeded.extend(alike.iter().filter(|(_, watch)| watch.is_succeeded_by(other, now)).map(|(key, _)| **key));
+        }
+        succeeded
+    }
+
+    /// Forgets what has been idle, what has a successor, and what no rule reads any more.
     pub fn prune(&mut self, rules: &Rules, now: Time) {
         let keep = |firing: bool, last: Time| now.since(last) < if firing { KEEP_FIRING } else { KEEP_IDLE };
-        let gone = |watch: &LevelWatch| watch.firing.is_some() && watch.heard.is_silent(now);
-        let succeeded =
-            |watch: &LevelWatch| gone(watch) && self.levels.values().any(|other| watch.is_succeeded_by(other, now));
-        let retired: BTreeSet<_> =
-            self.levels.iter().filter(|(_, watch)| succeeded(watch)).map(|(key, _)| *key).collect();
+        let retired = self.succeeded(now);
         self.levels.retain(|key, watch| {
-            let known = rules.named(&watch.condition.rule).is_some();
+            let known = rules.named(&watch.condition.rule).is_some_and(|rule| rule.reads(&watch.condition.series));
             known && !retired.contains(key) && keep(watch.firing.is_some(), watch.heard.last.max(watch.sampled_at()))
         });
         self.counts.retain(|_, watch| {

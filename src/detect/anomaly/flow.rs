@@ -1,11 +1,14 @@
 //! The rate, errors and latency of a service's requests, or of one of its calls, as three series.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use super::series::Series;
 use super::traits::Traits;
 use super::{Detector, Teller};
 use crate::domain::{Bucket, SpanSums, bucket_start};
+use crate::signal::Time;
 
 /// A sample of errors or latency waits for this many requests, but no more than so many buckets.
 const ENOUGH: f64 = 10.0;
@@ -36,6 +39,11 @@ impl FlowWatch {
             Series::new(format!("the typical duration of {subject} in ms"), harm(LEAST_LATENCY)),
         ];
         FlowWatch { series, judged: 0, sample: Default::default(), requests: Default::default() }
+    }
+
+    /// A rare flow has series that never had a sample, so its last bucket counts too.
+    pub fn idle(&self, now: Time) -> Duration {
+        now.since(self.series.iter().map(|series| series.heard.last).fold(bucket_start(self.judged), Time::max))
     }
 
     /// Buckets come in order; a late one is evidence only.

@@ -49,6 +49,7 @@ words!(
 const COOLDOWN: Duration = Duration::from_secs(300);
 const QUANTILE: f64 = 0.95;
 const MAX_NOTES: usize = 50;
+const MAX_SERVICES_A_NOTE: usize = 200;
 const KEEP_IDLE: Duration = Duration::from_secs(86_400);
 const INSTANCE_KEYS: [&str; 4] = ["k8s.pod.name", "host.name", "container.name", "service.instance.id"];
 
@@ -191,10 +192,14 @@ impl Learned {
         self.series.len()
     }
 
+    /// Those of its flows too.
+    fn all_series(&self) -> impl Iterator<Item = &Series> {
+        self.series.values().map(Box::as_ref).chain(self.flows.values().flat_map(|flow| &flow.series))
+    }
+
     /// Whether an anomaly above low severity is firing.
     pub fn is_troubled(&self) -> bool {
-        let mut all = self.series.values().map(Box::as_ref).chain(self.flows.values().flat_map(|flow| &flow.series));
-        all.any(Series::is_grave) || self.templates.is_firing() || self.silence.firing.is_some()
+        self.all_series().any(Series::is_grave) || self.templates.is_firing() || self.silence.firing.is_some()
     }
 
     pub fn connections(&self, service: &str) -> impl Iterator<Item = SeriesEvidence> {
@@ -242,9 +247,8 @@ impl Learned {
             _ => batch.kind == Kind::Change && !["pending", "cancelled"].contains(&&*attribute("status")),
         };
         let (named, mut services) = (attribute("services"), vec![batch.service.to_string()]);
-        services.extend(
-            named.split(',').map(str::trim).filter(|name| !name.is_empty() && *name != batch.service).map(String::from),
-        );
+        let others = named.split(',').map(str::trim).filter(|name| !name.is_empty() && *name != batch.service);
+        services.extend(others.take(MAX_SERVICES_A_NOTE - 1).map(String::from));
         let (time, name, text) = (record.time.min(batch.received), record.name.into(), clip(record.body, 600).into());
         let commit = clip(&attribute("commit"), 64).to_string();
         let note = Note { time, kind: batch.kind, level: record.level, name, services, text, is_live, commit };
@@ -272,7 +276,7 @@ impl Learned {
         });
         self.flows.retain(|_, flow| {
             flow.series.iter_mut().for_each(|series| series.expire(heard.last, Detector::Span, teller));
-            flow.series.iter().any(|series| now.since(series.heard.last) < KEEP_IDLE || series.heard.last.is_unset())
+            flow.idle(now) < KEEP_IDLE
         });
         self.notes.retain(|note| now.since(note.time) < KEEP_IDLE);
         shed
@@ -294,17 +298,19 @@ impl Learned {
 
     pub fn read(&self, asked: &(Condition, Option<f64>), check: &Check, heard: &Cadence, now: Time) -> Reading {
         let condition = &asked.0;
-        let all = || self.series.values().map(Box::as_ref).chain(self.flows.values().flat_map(|flow| &flow.series));
         match condition.rule.parse() {
             Ok(Detector::Log) => self.templates.read(condition, check, heard, now),
             Ok(Detector::Silence) => self.silence.read(condition, check, heard, now),
-            _ => match all()
+            _ => match self
+                .all_series()
                 .filter(|series| *series.label == condition.series)
                 .max_by_key(|series| (series.is_firing(), series.heard.last))
             {
                 Some(series) => {
-                    let successor =
-                        all().filter(|other| other.succeeds(series, now)).max_by_key(|other| other.heard.last);
+                    let successor = self
+                        .all_series()
+                        .filter(|other| other.succeeds(series, now))
+                        .max_by_key(|other| other.heard.last);
                     series.read(successor.unwrap_or(series), asked, check, now)
                 }
                 None => Reading::blank(condition, Duration::ZERO),

@@ -156,3 +156,49 @@ fn past_the_caps_the_idle_are_shed_and_the_rest_counted() {
     let drops = bench.detector.take_drops();
     assert!(drops.contains(&("series_limit", 0)) && drops.contains(&("series_shed", 100)), "{drops:?}");
 }
+
+/// One request to `cart`, in which it calls each of the others.
+fn calls(callees: u8) -> Vec<Signal> {
+    let span = |service: String, id: u8, parent: u8| Signal {
+        service,
+        trace_id: vec![1; 16],
+        span_id: vec![id; 8],
+        parent_span_id: vec![parent; 8],
+        value: Some(5.0),
+        ..Signal::new(Kind::Span, "test")
+    };
+    let call = |n: u8| [span("cart".into(), 2 * n, 1), span(format!("job-{n}"), 2 * n + 1, 2 * n)];
+    (1..=callees).flat_map(call).chain([span("cart".into(), 1, 0)]).collect()
+}
+
+fn flows(bench: &Bench) -> usize {
+    bench.detector.memory.services.values().map(|memory| memory.learned.flows.len()).sum()
+}
+
+#[test]
+fn a_call_that_was_made_once_is_forgotten_after_a_day() {
+    let mut bench = bench();
+    bench.send_all(0, "one", calls(1));
+    let left = [60, 80_000, 90_000].map(|second| {
+        bench.send(second, gauge(1.0));
+        flows(&bench)
+    });
+    assert_eq!(left, [3, 3, 0]);
+}
+
+#[test]
+fn calls_past_the_cap_are_counted() {
+    let mut bench = bench();
+    bench.detector.settings.max_series = 30;
+    bench.send_all(0, "one", calls(10));
+    bench.detector.tick(at(60), &mut bench.findings);
+    assert_eq!(flows(&bench), 10);
+    assert!(bench.detector.take_drops().contains(&("series_limit", 11)));
+}
+
+#[test]
+fn a_note_keeps_only_so_many_services() {
+    let mut bench = bench();
+    bench.send(0, Signal::new(Kind::Change, "test").attribute("services", "db,".repeat(1000)));
+    assert_eq!(bench.detector.evidence("", None).notes[0].services.len(), super::MAX_SERVICES_A_NOTE);
+}

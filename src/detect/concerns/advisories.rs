@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Asking;
 use super::probes::Probes;
 use super::raised::{Raised, Sighting};
-use super::reviews::Desk;
+use super::reviews::{self, Desk};
 use crate::domain::{About, Attack, Catalog, Reading, Severity, Standing};
 use crate::signal::{Batch, Record, ServiceId, Time, clip};
 
@@ -40,7 +40,7 @@ impl Advisories {
         catalog: &Catalog,
         desk: &mut Desk,
     ) {
-        let text = |key: &str| clip(&record.attributes.text(key).unwrap_or_default(), 200).to_string();
+        let text = |key: &str| reviews::text(record, key);
         let (id, package, is_alert) = (text("advisory.id"), text("package"), !text("repository").is_empty());
         // An alert that names no package is from code scanning.
         if id.is_empty() || (is_alert && package.is_empty()) {

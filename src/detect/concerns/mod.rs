@@ -178,4 +178,4 @@ fn is_entry(span: &Record) -> bool {
 }
 
 #[cfg(test)]
-mod tests;
+pub mod tests;

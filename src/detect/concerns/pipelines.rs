@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Asking;
 use super::raised::{Raised, Sighting};
-use super::reviews::{Desk, is_production};
+use super::reviews::{Desk, is_production, text};
 use crate::domain::{About, Reading, Severity, number_text};
 use crate::signal::{Batch, Level, Record, ServiceId, Time, clip};
 
@@ -45,10 +45,6 @@ pub struct Pipelines {
     all: BTreeMap<Key, Pipeline>,
     /// By repository and workflow: the id and coverage of the last success on the default branch.
     baselines: BTreeMap<(String, String), (u64, f64)>,
-}
-
-fn text(record: &Record, key: &str) -> String {
-    clip(&record.attributes.text(key).unwrap_or_default(), 200).into()
 }
 
 fn list(record: &Record, key: &str) -> Vec<String> {

@@ -9,11 +9,15 @@ use super::pipelines::Pipelines;
 use crate::detect::anomaly::Teller;
 use crate::detect::{DetectSettings, Memory, ServiceMemory};
 use crate::domain::{Catalog, Concern, Finding};
-use crate::signal::{Batch, Kind, Record, ServiceId, Time};
+use crate::signal::{Batch, Kind, Record, ServiceId, Time, clip};
 
 pub(super) fn is_production(environment: &str) -> bool {
     let head = environment.split(['-', '_', '/']).next().unwrap_or_default();
     ["production", "prod", "prd", "live"].iter().any(|name| head.eq_ignore_ascii_case(name))
+}
+
+pub(super) fn text(record: &Record, key: &str) -> String {
+    clip(&record.attributes.text(key).unwrap_or_default(), 200).into()
 }
 
 /// What a review may look at, and where its Findings go.

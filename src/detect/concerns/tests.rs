@@ -30,11 +30,11 @@ fn concerns(bench: &Bench) -> Vec<About> {
     bench.detector.evidence("", None).concerns.into_iter().map(|concern| concern.about).collect()
 }
 
-fn metric(name: &str, value: f64) -> Signal {
+pub fn metric(name: &str, value: f64) -> Signal {
     Signal { name: name.into(), ..gauge(value) }
 }
 
-fn drift(value: f64) -> Signal {
+pub fn drift(value: f64) -> Signal {
     metric("sentinel.drift", value).attribute("fields", "weights").attribute("changed_at", at(-3).to_string())
 }
 
@@ -63,7 +63,7 @@ fn brief_drift_and_drift_that_is_switched_off_raise_nothing() {
     assert_eq!((brief.findings, off.findings), (vec![], vec![]));
 }
 
-fn request(client: &str, target: &str, status: u16) -> Signal {
+pub fn request(client: &str, target: &str, status: u16) -> Signal {
     let (path, query) = target.split_once('?').unwrap_or((target, ""));
     let located = log("a request").attribute("url.path", path).attribute("url.query", query);
     located.attribute("client.address", client).attribute("http.response.status_code", status)
@@ -78,7 +78,7 @@ fn shop(bench: &mut Bench, seconds: std::ops::Range<i64>, more: impl Fn(i64) -> 
     }
 }
 
-fn flood(client: &str, status: u16) -> Vec<Signal> {
+pub fn flood(client: &str, status: u16) -> Vec<Signal> {
     vec![request(client, "/login?user=a", status); 10]
 }
 
@@ -165,7 +165,7 @@ fn waste_needs_a_day_of_history_and_is_fixed_only_by_requests_that_fit() {
     assert!(bench.read(55, 135).healthy_since.is_some());
 }
 
-fn advisory(severity: &str, state: &str) -> Signal {
+pub fn advisory(severity: &str, state: &str) -> Signal {
     let event = Signal { service: "left-pad".into(), name: "advisory".into(), ..Signal::new(Kind::Event, "github") };
     let named = event.body("A flaw").attribute("advisory.id", "GHSA-1").attribute("package", "left-pad");
     named.attribute("cwe", "CWE-22").attribute("severity", severity).attribute("state", state)
@@ -188,7 +188,7 @@ fn a_grave_advisory_fires_once_on_the_service_that_has_its_package() {
     assert_eq!(bench.changes(), [(10, true), (40, false)]);
 }
 
-fn pipeline(id: u64, status: &str, coverage: f64, is_default: bool) -> Signal {
+pub fn pipeline(id: u64, status: &str, coverage: f64, is_default: bool) -> Signal {
     let change = Signal { name: "pipeline".into(), ..Signal::new(Kind::Change, "gitlab") };
     let named = change.attribute("repository", "acme/shop").attribute("pipeline.id", id);
     named.attribute("status", status).attribute("coverage", coverage).attribute("default_branch", is_default)
