@@ -2,9 +2,12 @@
 
 use super::{Delta, Detector};
 use crate::domain::{Call, CheckReply, Evidence, Finding};
+use crate::signal::partition_of;
 
 impl Detector {
-    pub fn one_of(mut self, partitions: u16) -> Detector {
+    /// Forgets the services that have moved to another partition, which would seem silent here.
+    pub fn placed(mut self, partition: u16, partitions: u16) -> Detector {
+        self.memory.services.retain(|service, _| partition_of(&service.name, partitions) == partition);
         self.memory.traces.share_among(partitions);
         self
     }

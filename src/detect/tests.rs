@@ -160,3 +160,15 @@ fn a_replica_that_left_while_firing_is_forgotten_once_it_has_a_successor() {
     let left: Vec<_> = values.iter().map(|it| (it.series.as_str(), it.value)).collect();
     assert_eq!(left, [("disk{mount=/}", 0.1), ("disk{mount=/var}", 0.95)]);
 }
+
+#[test]
+fn a_service_that_moved_to_another_partition_does_not_fall_silent_on_its_old_one() {
+    let silent = [0, 1].map(|partition| {
+        let mut bench = Bench::with_rules(json!({}));
+        (0..30).for_each(|step| bench.send(step * 10, gauge(1.0)));
+        bench.detector = bench.detector.placed(partition, 2);
+        (300..400).for_each(|second| bench.detector.tick(at(second), &mut bench.findings));
+        !bench.findings.is_empty()
+    });
+    assert_eq!(silent, [0, 1].map(|partition| crate::signal::partition_of("cart", 2) == partition));
+}
