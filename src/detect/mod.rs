@@ -13,6 +13,7 @@ mod partition;
 mod questions;
 mod rule;
 mod sampler;
+mod setback;
 mod status;
 mod upkeep;
 mod watches;
@@ -33,6 +34,7 @@ use concerns::Commons;
 pub use memory::Memory;
 use memory::ServiceMemory;
 pub use rule::RuleSettings;
+use setback::Setback;
 use watches::Rules;
 
 #[derive(Debug, Clone, Deserialize)]
@@ -108,6 +110,8 @@ pub struct Detector {
     skipped: Skipped,
     judged_at: Time,
     pruned_at: Time,
+    setback: Setback,
+    warned_of_clocks_at: Time,
     scratch: Vec<u8>,
 }
 
@@ -129,6 +133,8 @@ impl Detector {
             skipped: Skipped::default(),
             judged_at: Time::UNSET,
             pruned_at: Time::UNSET,
+            setback: Setback::default(),
+            warned_of_clocks_at: Time::UNSET,
             scratch: Vec::new(),
         })
     }

@@ -13,6 +13,7 @@ impl Detector {
     }
 
     pub fn merge_spans(&mut self, delta: Delta) {
+        self.memory.traces.mind_setback(&delta, self.memory.now);
         self.memory.traces.merge(delta);
     }
 

@@ -25,6 +25,9 @@ impl Detector {
     /// Everything received before `now` has been observed.
     #[inline]
     pub fn tick(&mut self, now: Time, out: &mut Vec<Finding>) {
+        if matches!(self.clock, Clock::Live) {
+            self.mind_setback(now);
+        }
         if now.since(self.memory.now) > self.clock.longest_step() {
             self.memory.listening_since = now;
         }

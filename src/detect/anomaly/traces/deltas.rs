@@ -10,6 +10,7 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Buckets, Flow, MAX_OPERATIONS, MAX_TABLES, ServiceKey, Table, Traces, service_key};
+use crate::detect::setback::{Setback, is_far_ahead};
 use crate::domain::{Bucket, SpanRole, SpanSums};
 use crate::signal::{Batch, ServiceId, Time, partition_of};
 
@@ -23,7 +24,7 @@ const MAX_SERVICES: usize = 20_000;
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Delta {
     source: u16,
-    /// When it was made, and which part of that it is. It only rises.
+    /// When it was made, and which part of that it is. It only rises, unless the clock is set far back.
     number: (Time, u32),
     /// In the last part: the source expects to add nothing before this bucket.
     settled_before: Option<Bucket>,
@@ -64,6 +65,7 @@ impl Row {
 pub struct Joiner {
     traces: Traces,
     now: Time,
+    setback: Setback,
     #[serde(skip)]
     partition: u16,
     #[serde(skip)]
@@ -81,6 +83,9 @@ impl Joiner {
 
     /// Takes a batch of outlines. Each delta comes with the partition that must get it, in order.
     pub fn observe(&mut self, outlines: &Batch, out: &mut Vec<(u16, Delta)>) {
+        if self.setback.is_confirmed_by(outlines.received, self.now) {
+            *self = Joiner::default().placed(self.partition, self.partitions);
+        }
         let is_due = period(outlines.received) > period(self.now);
         self.now = self.now.max(outlines.received);
         self.traces.settle(self.now);
@@ -197,6 +202,19 @@ impl Traces {
     /// With more than one partition, sums come only from deltas.
     pub fn share_among(&mut self, partitions: u16) {
         self.sources.resize_with(if partitions > 1 { partitions.into() } else { 0 }, Source::default);
+    }
+
+    /// Nothing but the number of its sources.
+    pub fn emptied(&self) -> Traces {
+        Traces { sources: self.sources.iter().map(|_| Source::default()).collect(), ..Traces::default() }
+    }
+
+    /// Starts over if the delta's source has come back from the future, which this partition may never have seen.
+    pub fn mind_setback(&mut self, delta: &Delta, now: Time) {
+        let latest = self.sources.get(usize::from(delta.source)).map_or(Time::UNSET, |source| source.latest.0);
+        if is_far_ahead(latest, now.max(delta.number.0)) {
+            *self = self.emptied();
+        }
     }
 
     /// A delta that was merged before is ignored.

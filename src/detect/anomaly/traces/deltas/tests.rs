@@ -72,3 +72,21 @@ fn a_delta_that_names_the_last_bucket_does_not_overflow() {
     let rows = vec![row(table), row(Sums::Called(Bucket::MAX))];
     assert_eq!(merge(Delta { source: 0, number: (SENT, 0), settled_before: None, rows }), 2);
 }
+
+#[test]
+fn deltas_are_made_and_merged_again_after_their_source_was_a_year_ahead() {
+    let (mut joiner, mut traces) = (Joiner::default().placed(0, PARTITIONS), Traces::default());
+    traces.share_among(PARTITIONS);
+    let after = |seconds| SENT + Duration::from_secs(seconds);
+    for second in 0..=40 {
+        let (tick, mut deltas) = (no_outlines(after(if second == 1 { 365 * 86_400 } else { second })), Vec::new());
+        for batch in read_outlines(&tick[..]).unwrap_or_default() {
+            joiner.observe(&batch, &mut deltas);
+        }
+        for (_, delta) in deltas {
+            traces.mind_setback(&delta, after(second));
+            traces.merge(delta);
+        }
+    }
+    assert_eq!((traces.sources.len(), traces.sources[0].latest.0), (2, after(40)));
+}
