@@ -90,7 +90,8 @@ pub struct Action {
 }
 
 impl Action {
-    /// What an approval is bound to.
+    /// What an approval and an undo are bound to. It is stored, so a field that is added to an action or an
+    /// effect must be left out while it has its default.
     pub fn hash(&self) -> String {
         // Settings are read into maps that have no order.
         let mut canonical = serde_json::json!(self);

@@ -55,7 +55,8 @@ pub enum EventData {
         origin: Origin,
         severity: Severity,
         summary: String,
-        /// When the oldest Signal behind it came; for drift, when the change was made.
+        /// When the oldest Signal behind it came; for drift, when the change was made. An injection has none.
+        #[serde(default, skip_serializing_if = "Time::is_unset")]
         since: Time,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         external_id: Option<String>,
@@ -83,7 +84,11 @@ pub enum EventData {
     #[serde(rename = "incident.rated")]
     IncidentRated { rating: Rating, by: String, note: String },
     #[serde(rename = "incident.forgotten")]
-    IncidentForgotten { by: String },
+    IncidentForgotten {
+        by: String,
+        #[serde(default)]
+        note: String,
+    },
     #[serde(rename = "action.proposed")]
     ActionProposed {
         tool: String,
@@ -177,7 +182,11 @@ pub enum EventData {
     #[serde(rename = "automation.paused")]
     Paused { by: String, note: String },
     #[serde(rename = "automation.resumed")]
-    Resumed { by: String },
+    Resumed {
+        by: String,
+        #[serde(default)]
+        note: String,
+    },
     #[serde(rename = "settings.reloaded")]
     SettingsReloaded {
         /// If not, the old settings stay.
@@ -190,9 +199,19 @@ pub enum EventData {
     #[serde(rename = "silence.added")]
     SilenceAdded(Silence),
     #[serde(rename = "silence.removed")]
-    SilenceRemoved { id: u64, by: String },
+    SilenceRemoved {
+        id: u64,
+        by: String,
+        #[serde(default)]
+        note: String,
+    },
     #[serde(rename = "audit.key_rotated")]
-    KeyRotated { key: String, by: String },
+    KeyRotated {
+        key: String,
+        by: String,
+        #[serde(default)]
+        note: String,
+    },
     #[serde(rename = "audit.log_accepted")]
     LogAccepted {
         problem: String,

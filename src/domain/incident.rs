@@ -77,6 +77,7 @@ pub struct Incident {
     pub related: Vec<String>,
     pub diagnosis: Option<Diagnosis>,
     /// When that was made.
+    #[serde(skip_serializing_if = "Time::is_unset")]
     pub diagnosed_at: Time,
     pub origin: Origin,
     pub rule: String,
@@ -107,6 +108,8 @@ pub struct Incident {
     pub held_by_pause: bool,
     pub escalation: Option<String>,
     pub acknowledged_by: Option<String>,
+    /// Who last refused one of its actions. From then on, none runs unasked.
+    pub denied_by: Option<String>,
     pub resolution: Option<Resolution>,
     pub patch_tried: bool,
     pub patch: Option<Patch>,
@@ -171,14 +174,23 @@ pub struct Attempt {
     pub proposal: Proposal,
     pub action_hash: String,
     pub started_at: Time,
-    /// Each condition that was firing just before, with its value.
-    pub before: Vec<(Condition, Option<f64>)>,
+    /// What was firing just before.
+    pub before: Vec<Observation>,
     pub result: Option<ToolResult>,
     /// The daemon stopped while the tool ran, so its result is not known.
     pub interrupted: bool,
     pub verified: Option<VerifyResult>,
     pub measured: String,
+    /// Verification found things worse than before.
+    #[serde(default)]
+    pub worse: bool,
     pub undone: Option<ToolResult>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
+pub struct Observation {
+    pub condition: Condition,
+    pub value: Option<f64>,
 }
 
 impl Attempt {
@@ -263,29 +275,4 @@ impl Injection {
             _ => Ok(injection),
         }
     }
-}
-
-/// While it lasts, what it covers opens no incident and gets no action. Its patterns take `*` and `?`.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Silence {
-    #[serde(default)]
-    pub id: u64,
-    #[serde(default = "everything")]
-    pub service: String,
-    #[serde(default = "everything")]
-    pub environment: String,
-    #[serde(default = "everything")]
-    pub rule: String,
-    #[serde(default)]
-    pub from: Time,
-    pub until: Time,
-    #[serde(default)]
-    pub by: String,
-    #[serde(default)]
-    pub note: String,
-}
-
-fn everything() -> String {
-    "*".into()
 }

@@ -19,6 +19,7 @@ mod plan;
 mod reasoning;
 mod runbook;
 mod service;
+mod silence;
 mod status;
 mod text;
 
@@ -40,13 +41,14 @@ pub use firewall::*;
 pub use forge::*;
 pub use graph::Graph;
 pub use incident::{
-    Approval, Attempt, Incident, IncidentId, Injection, Phase, Resolution, ResolvedBy, Silence, Verification,
+    Approval, Attempt, Incident, IncidentId, Injection, Observation, Phase, Resolution, ResolvedBy, Verification,
     VerifyResult, Watched,
 };
 pub use plan::{Declared, NoPlan, Plan};
 pub use reasoning::{Exchange, Opinion, Patch, Prediction, Role, ToolCall, Turn};
 pub use runbook::Runbook;
 pub use service::{Autonomy, Call, Catalog, Criticality, Service};
+pub use silence::{NewSilence, Silence};
 pub use status::{BudgetStatus, DetectorStatus, NoData, RuleState, RuleStatus, RuleValue, ServiceStatus};
 pub use text::{Globs, Problems, Secret, counted, duration_text, is_plain_name, nearest, number_text};
 

@@ -93,6 +93,7 @@ pub struct History {
     pub recent_actions: usize,
     pub recent_actions_on_target: usize,
     pub earlier_incidents_with_this_fix: usize,
+    /// A pass that a person has rated incorrect, or has had forgotten, does not count.
     pub tool_ever_verified: bool,
 }
 
@@ -108,8 +109,8 @@ pub struct Facts<'a> {
     pub confidence: f64,
     /// A model's, by plain-language policy.
     pub opinions: &'a BTreeMap<String, Opinion>,
-    /// Why its plan needs a person at every level of autonomy.
-    pub always_asks: Option<&'a str>,
+    /// Why it needs a person at every level of autonomy.
+    pub always_asks: Vec<&'a str>,
     pub fault_confirmed: bool,
     pub approval: Option<&'a Approval>,
 }
@@ -198,7 +199,8 @@ impl Gate {
         objections.extend(self.autonomy(facts));
         objections.extend(self.confidence(facts));
         objections.extend(first_use(facts));
-        objections.extend(facts.always_asks.map(|why| (Verdict::Ask, why.into())));
+        objections.extend(earlier_denial(facts));
+        objections.extend(facts.always_asks.iter().map(|why| (Verdict::Ask, why.to_string())));
         objections.extend(ask(!facts.fault_confirmed, || UNCONFIRMED.into()));
 
         let mut verdict = objections.iter().map(|(verdict, _)| *verdict).max().unwrap_or(Verdict::Allow);
@@ -279,6 +281,12 @@ fn schema(facts: &Facts) -> Option<Objection> {
 fn first_use(facts: &Facts) -> Option<Objection> {
     let unproven = matches!(facts.spec.risk, Risk::Medium | Risk::High) && !facts.history.tool_ever_verified;
     ask(unproven, || format!("{} has not yet been verified to work", facts.action.tool))
+}
+
+/// An incident can be planned again after a person's refusal, and that must not overrule them.
+fn earlier_denial(facts: &Facts) -> Option<Objection> {
+    let by = facts.incident.denied_by.as_ref()?;
+    Some((Verdict::Ask, format!("{by} has denied an action for this incident")))
 }
 
 fn approver<'a>(facts: &Facts<'a>) -> Option<&'a str> {

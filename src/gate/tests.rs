@@ -55,7 +55,7 @@ fn decide(
         history: History { tool_ever_verified: true, ..History::default() },
         confidence: 0.9,
         opinions: &BTreeMap::new(),
-        always_asks: None,
+        always_asks: Vec::new(),
         fault_confirmed: true,
         approval: None,
     };
@@ -83,7 +83,7 @@ fn each_stage_objects_in_its_own_words() {
     let rows: [Row; 12] = [
         ("new-shop", |_| {}, Verdict::Deny, "freeze sale"),
         ("cart", |facts| facts.history.recent_actions = 50, Verdict::Ask, "budget"),
-        ("cart", |facts| facts.always_asks = Some("it changes code"), Verdict::Ask, "it changes code"),
+        ("cart", |facts| facts.always_asks.push("it changes code"), Verdict::Ask, "it changes code"),
         ("cart", |facts| facts.paused = true, Verdict::Deny, "paused"),
         ("other", |_| {}, Verdict::Deny, "allow-list"),
         ("cart", |facts| facts.history.recent_actions_on_target = 10, Verdict::Deny, "rate limit"),
@@ -160,4 +160,9 @@ fn the_blast_radius_fades_with_distance_and_a_learned_call_only_raises_it() {
         last = radius;
     }
     assert!(last > 70);
+}
+
+#[test]
+fn the_hash_of_an_action_is_the_same_in_every_release() {
+    assert_eq!(action("cart").hash(), "1d526915999ca5a348f6260ee7c65ff7c61ca553c0c27f7aa785e074a36ff128");
 }

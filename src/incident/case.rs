@@ -8,23 +8,22 @@
 //!   └─ awaiting_approval ◀─ ask;  deny, no step or the cap → escalated
 //! ```
 
+mod requests;
+
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
 use super::Judgement;
 use crate::domain::{
-    Approval, Attempt, Condition, Draft, EventData, Finding, Incident, Injection, Phase, Prediction, Proposal,
-    Resolution, ResolvedBy, ToolCall, ToolResult, ToolSpec, Verification, VerifyResult, Watched,
+    Approval, Attempt, Condition, Draft, EventData, Finding, Incident, Injection, Observation, Phase, Prediction,
+    Proposal, Resolution, ResolvedBy, ToolResult, ToolSpec, Verification, VerifyResult, Watched,
 };
 use crate::signal::Time;
 
+pub use requests::Refusal;
+
 const MAX_CONDITIONS: usize = 100;
 const TELL_REPEATS_EVERY: Duration = Duration::from_secs(60);
-
-/// Why a person's request was not carried out.
-#[derive(Debug, Clone, PartialEq, thiserror::Error)]
-#[error("{0}")]
-pub struct Refusal(pub String);
 
 /// An incident that is being changed.
 pub struct Case<'a> {
@@ -104,7 +103,7 @@ impl<'a> Case<'a> {
         if finding.firing {
             // It was only hearsay when it was escalated. Now the runbook has its chance.
             if count == 0 && self.phase == Phase::Escalated && self.attempts.is_empty() {
-                (self.phase, self.escalation) = (Phase::Queued, None);
+                self.queue_again();
                 self.tell_change(format!("confirmed: {}", finding.summary));
             }
             self.cooldown = self.cooldown.max(finding.cooldown);
@@ -114,7 +113,7 @@ impl<'a> Case<'a> {
                 self.tell_change(format!("severity raised: {}", finding.summary));
                 // An early warning may have fitted no tool. What it has grown into may.
                 if self.phase == Phase::Escalated && self.attempts.is_empty() && !self.flapping {
-                    (self.phase, self.escalation) = (Phase::Queued, None);
+                    self.queue_again();
                 }
             }
         }
@@ -127,7 +126,9 @@ impl<'a> Case<'a> {
             return self.repeat(|| change);
         }
         self.repeats += 1;
-        self.severity = raised.unwrap_or(self.severity);
+        if let Some(severity) = raised {
+            (self.severity, self.severity_before_model) = (severity, None);
+        }
         self.events.push(updated(self.incident, change, injection.id.clone()));
     }
 
@@ -183,6 +184,22 @@ impl<'a> Case<'a> {
         self.tell(EventData::IncidentResolved { by, attempts, repeats: self.repeats, person, note: note.into() });
     }
 
+    /// Takes an escalation back.
+    pub fn queue_again(&mut self) {
+        (self.phase, self.escalation, self.held_by_pause) = (Phase::Queued, None, false);
+    }
+
+    /// Whether it was escalated only for want of something to try: no person has stepped in, and the last
+    /// attempt, if there was one, is known to have done neither good nor harm.
+    pub fn lacks_only_an_idea(&self) -> bool {
+        let plainly_failed =
+            |last: &Attempt| last.outcome() == Some(VerifyResult::Fail) && !last.worse && !last.interrupted;
+        self.phase == Phase::Escalated
+            && self.acknowledged_by.is_none()
+            && self.denied_by.is_none()
+            && self.attempts.last().is_none_or(plainly_failed)
+    }
+
     fn stand_down(&mut self, phase: Phase) {
         (self.phase, self.call) = (phase, None);
         (self.approval, self.verification, self.waits_for, self.held_by_pause) = (None, None, None, false);
@@ -205,7 +222,7 @@ impl<'a> Case<'a> {
     }
 
     /// Uses up the approval, if there is one.
-    pub fn start(&mut self, proposal: Proposal, action_hash: String, before: Vec<(Condition, Option<f64>)>) {
+    pub fn start(&mut self, proposal: Proposal, action_hash: String, before: Vec<Observation>) {
         let approval = self.approval.take().filter(|approval| approval.action_hash == action_hash);
         self.tell(EventData::ActionStarted {
             tool: proposal.tool.clone(),
@@ -257,7 +274,7 @@ impl<'a> Case<'a> {
     pub fn verified(&mut self, judgement: Judgement, can_undo: bool) {
         let Judgement { result, measured, worse } = judgement;
         let Some((last, tool, _, attempt)) = self.last_attempt() else { return };
-        (last.verified, last.measured) = (Some(result), measured.clone());
+        (last.verified, last.measured, last.worse) = (Some(result), measured.clone(), worse);
         let (interrupted, Prediction { recovers, statement: predicted }) =
             (last.interrupted, last.proposal.prediction.clone());
         let prediction_held = (result != VerifyResult::Unknown).then_some(recovers == (result == VerifyResult::Pass));
@@ -310,78 +327,8 @@ impl<'a> Case<'a> {
 
     /// The work on it broke off through a fault of Sentinel's own.
     pub fn give_up(&mut self) {
-        match self.phase {
-            Phase::Planning | Phase::Verifying => self.escalate("an internal error; the daemon's log has the details"),
-            _ => self.recover(),
+        if matches!(self.phase, Phase::Planning | Phase::Verifying) {
+            self.escalate("an internal error; the daemon's log has the details");
         }
-    }
-
-    // What people ask for
-
-    /// `seen` is the hash of the action that the person looked at, if they say.
-    pub fn answer(&mut self, approved: bool, by: &str, note: &str, seen: Option<&str>) -> Result<(), Refusal> {
-        self.expire_approval();
-        let Some(approval) = self.approval.clone().filter(|_| self.phase == Phase::AwaitingApproval) else {
-            let why = self.escalation.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
-            return Err(Refusal(format!("{} is not waiting for an approval; it is {}{why}", self.id, self.phase)));
-        };
-        if seen.is_some_and(|seen| seen != approval.action_hash) {
-            return Err(Refusal(format!("{} asks for another action than the one with that hash", self.id)));
-        }
-        self.tell_answer(&approval, approved, by, note);
-        if approved {
-            (self.phase, self.approval) = (Phase::Queued, Some(Approval { approved_by: Some(by.into()), ..approval }));
-        } else {
-            self.escalate_with(&format!("{by} denied {}", approval.proposal.tool), Some(approval.preview));
-        }
-        Ok(())
-    }
-
-    /// Takes an outside agent's request, if nothing else is under way.
-    pub fn take_call(&mut self, call: &ToolCall) -> Result<(), Refusal> {
-        if !matches!(self.phase, Phase::Queued | Phase::Escalated) || self.approval.is_some() || self.call.is_some() {
-            return Err(Refusal(format!("{} is {}, and takes no other action now", self.id, self.phase)));
-        }
-        if call.target.environment != self.service.environment {
-            return Err(Refusal(format!("{} is in another environment", self.id)));
-        }
-        self.stand_down(Phase::Queued);
-        (self.call, self.escalation) = (Some(call.clone()), None);
-        self.tell_change(format!("{} on {} is asked for over MCP", call.tool, call.target.name));
-        Ok(())
-    }
-
-    pub fn expire_approval(&mut self) {
-        let now = self.now;
-        if let Some(approval) = self.approval.take_if(|approval| approval.expires_at <= now) {
-            self.tell_answer(&approval, false, "timeout", "the request expired");
-            self.escalate_with(
-                &format!("the request to run {} expired", approval.proposal.tool),
-                Some(approval.preview),
-            );
-        }
-    }
-
-    fn tell_answer(&mut self, approval: &Approval, approved: bool, by: &str, note: &str) {
-        let (tool, target) = (approval.proposal.tool.clone(), approval.proposal.target.name.clone());
-        let action_hash = approval.action_hash.clone();
-        self.tell(EventData::ApprovalDecided { tool, target, action_hash, approved, by: by.into(), note: note.into() });
-    }
-
-    /// A running tool is left to finish; nothing follows it.
-    pub fn acknowledge(&mut self, by: &str, note: &str) {
-        self.acknowledged_by = Some(by.into());
-        if !matches!(self.phase, Phase::Acting | Phase::Undoing) {
-            self.stand_down(Phase::Acknowledged);
-        }
-        self.tell_change(format!("acknowledged by {by}{}{note}", if note.is_empty() { "" } else { ": " }));
-    }
-
-    pub fn close(&mut self, by: &str, note: &str) -> Result<(), Refusal> {
-        if matches!(self.phase, Phase::Acting | Phase::Undoing) {
-            return Err(Refusal(format!("a tool is running for {}; acknowledge it now, and close it after", self.id)));
-        }
-        self.resolve(ResolvedBy::Person, Some(by), note);
-        Ok(())
     }
 }

@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::domain::{Draft, Finding, Incident, IncidentId, Phase, Problems, ResolvedBy};
+use crate::domain::{Draft, Finding, Incident, IncidentId, Origin, Phase, Problems, ResolvedBy};
 use crate::signal::Time;
 pub use case::{Case, Refusal};
 pub use silence::{Silences, Window};
@@ -57,6 +57,13 @@ pub struct Cooldown {
     /// What is firing again meanwhile.
     pub held: Vec<Finding>,
     pub recurrences: u32,
+}
+
+impl Cooldown {
+    /// Its sender may not tell of it again, so it is kept for as long as a silence lasts.
+    fn holds_an_alert(&self) -> bool {
+        self.held.iter().any(|held| held.condition.origin == Origin::Alert)
+    }
 }
 
 /// What a Board is made from at start-up.
@@ -177,7 +184,9 @@ impl Board {
         }
         self.release_held_alerts(now);
         self.end_overflow(now);
-        let forgotten = self.cooldowns.extract_if(.., |_, cooldown| cooldown.until + KEEP_COOLDOWN < now);
+        let forgotten = self
+            .cooldowns
+            .extract_if(.., |_, cooldown| cooldown.until + KEEP_COOLDOWN < now && !cooldown.holds_an_alert());
         self.touched_cooldowns.extend(forgotten.map(|(key, _)| key));
     }
 

@@ -15,9 +15,8 @@ impl Board {
         }
         let locks: Vec<_> = self.locks().collect();
         let is_free = |incident: &&Incident| {
-            let is_held =
-                incident.origin != Origin::Injection && self.is_silenced(&incident.service, &incident.rule, now);
-            !is_held && incident.waits_for.as_ref().is_none_or(|wanted| !locks.contains(&wanted))
+            !self.shields(&incident.service, incident, now)
+                && incident.waits_for.as_ref().is_none_or(|wanted| !locks.contains(&wanted))
         };
         let queued = self.open().filter(|incident| incident.phase == Phase::Queued).filter(is_free);
         let next = queued.min_by_key(|incident| (Reverse(incident.severity), incident.id))?;
@@ -27,6 +26,12 @@ impl Board {
         let next = self.open.get_mut(&next.id.clone())?;
         (next.phase, next.waits_for) = (Phase::Planning, None);
         Some(next.id)
+    }
+
+    /// Whether a silence or a maintenance window keeps this incident's actions off a service. None holds back
+    /// what someone injected.
+    pub fn shields(&self, service: &ServiceId, incident: &Incident, now: Time) -> bool {
+        incident.origin != Origin::Injection && self.is_silenced(service, &incident.rule, now)
     }
 
     fn locks(&self) -> impl Iterator<Item = &ServiceId> {

@@ -103,10 +103,10 @@ impl Board {
         Some(silence)
     }
 
-    pub fn remove_silence(&mut self, id: u64, by: &str) -> Option<Silence> {
+    pub fn remove_silence(&mut self, id: u64, by: &str, note: &str) -> Option<Silence> {
         let silence = self.silences.all.remove(&id)?;
         self.changes.silences = Some(self.silences.clone());
-        self.tell(Draft::general(EventData::SilenceRemoved { id, by: by.into() }));
+        self.tell(Draft::general(EventData::SilenceRemoved { id, by: by.into(), note: note.into() }));
         Some(silence)
     }
 }

@@ -1,5 +1,5 @@
 use super::*;
-use crate::domain::{Condition, EventData, Injection, Origin, Reading, Severity, VerifyResult};
+use crate::domain::{Condition, EventData, Injection, NewSilence, Origin, Reading, Severity, VerifyResult};
 use crate::signal::ServiceId;
 
 fn at(second: i64) -> Time {
@@ -116,18 +116,35 @@ fn an_advisory_takes_in_probes_of_its_form_and_no_other_anomaly() {
     assert_eq!(play(&mut board, [about(About::Probes { attack: Attack::SqlInjection })]), (1, 0));
 }
 
-#[test]
-fn a_silenced_alert_opens_at_the_end_of_the_silence_unless_it_has_resolved() {
-    let alert = |service, second, firing| {
-        let mut alert = finding(service, second, firing);
-        alert.condition.origin = Origin::Alert;
-        alert
-    };
+fn alert(service: &str, second: i64, firing: bool) -> Finding {
+    let mut alert = finding(service, second, firing);
+    alert.condition.origin = Origin::Alert;
+    alert
+}
+
+fn silenced_until(second: i64) -> Board {
     let mut board = board();
-    let all = serde_json::json!({"id": 0, "service": "*", "environment": "*", "rule": "*", "from": at(0), "until": at(100), "by": "x", "note": ""});
-    board.add_silence(&serde_json::from_value(all).unwrap(), at(0)).unwrap();
+    let all = serde_json::json!({"until": at(second)});
+    board.add_silence(&serde_json::from_value::<NewSilence>(all).unwrap().into(), at(0)).unwrap();
+    board
+}
+
+#[test]
+fn a_silenced_alert_joins_an_injected_incident_once() {
+    let mut board = silenced_until(100);
+    play(&mut board, [alert("a", 1, true)]);
+    let report =
+        Injection { service: "a".into(), summary: "down".into(), rule: Some("r".into()), ..Injection::default() };
+    let id = board.inject(&report, at(2));
+    (100..105).for_each(|second| board.tick(at(second)));
+    assert_eq!(board.get(id).unwrap().repeats, 1);
+}
+
+#[test]
+fn a_silenced_alert_opens_at_the_end_of_a_long_silence_unless_it_has_resolved() {
+    let mut board = silenced_until(10_000);
     assert_eq!(play(&mut board, [alert("a", 1, true), alert("b", 2, true), alert("b", 50, false)]), (0, 0));
-    board.tick(at(100));
+    [9000, 10_000].into_iter().for_each(|second| board.tick(at(second)));
     assert_eq!(board.open().map(|incident| incident.service.name.as_str()).collect::<Vec<_>>(), ["a"]);
 }
 

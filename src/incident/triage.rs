@@ -162,6 +162,12 @@ impl Board {
         });
         for finding in held.take(self.max_open.saturating_sub(self.open.len())).cloned().collect::<Vec<_>>() {
             self.triage(&finding, now);
+            // If it joined an open incident, its cooldown is still there.
+            let key = key_of(&finding.condition);
+            if let Some(cooldown) = self.cooldowns.get_mut(&key) {
+                cooldown.held.retain(|held| held.condition != finding.condition);
+                self.touched_cooldowns.insert(key);
+            }
         }
     }
 

@@ -6,7 +6,7 @@ use super::Responder;
 use super::jobs::{Done, Outcome, Task};
 use crate::agents::Brief;
 use crate::domain::{
-    Approval, Basis, CheckReply, Condition, EventData, Incident, IncidentId, Phase, Proposal, Verdict, VerifyResult,
+    Approval, Basis, CheckReply, EventData, Incident, IncidentId, Observation, Phase, Proposal, Verdict, VerifyResult,
 };
 use crate::gate::{Facts, Permit};
 use crate::incident::Judgement;
@@ -15,7 +15,7 @@ use crate::signal::Time;
 /// What was seen just before the gate.
 pub(super) struct Confirmation<'a> {
     pub confirmed: bool,
-    pub firing: Vec<(Condition, Option<f64>)>,
+    pub firing: Vec<Observation>,
     pub reply: &'a CheckReply,
 }
 
@@ -44,6 +44,7 @@ impl Responder {
         match &outcome.done {
             Done::Exhibited => {}
             Done::Broke => drop(awaited.and_then(|_| self.board.update(id, now, |case| case.give_up()))),
+            Done::BrokeWhileActing => drop(self.board.update(id, now, |case| case.recover())),
             Done::Acted(result) => drop(self.board.update(id, now, |case| match case.phase {
                 Phase::Undoing => case.undone(result.clone()),
                 _ => case.finish(result.clone()),
@@ -84,6 +85,11 @@ impl Responder {
             return Ok(());
         }
         let (Some(incident), tools) = (self.board.get(id), self.playbook.council.tools.clone()) else { return Ok(()) };
+        // The silence began while it was planned. The queue holds it until the end.
+        if self.board.shields(&incident.service, incident, now) {
+            self.board.update(id, now, |case| case.phase = Phase::Queued);
+            return Ok(());
+        }
         let (tool, target, confidence) = (proposal.tool.clone(), proposal.target.name.clone(), proposal.confidence);
         let decided = |verdict, reasons: &[String], blast_radius| {
             let (tool, target, reasons) = (tool.clone(), target.clone(), reasons.into());
@@ -105,6 +111,9 @@ impl Responder {
         };
         let unknown_reach =
             seen.reply.is_partial.then_some("a detector does not answer, so the blast radius is unknown");
+        let shielded =
+            self.board.shields(&proposal.target, incident, now).then_some("its target is silenced or in maintenance");
+        let of_plan = proposal.plan.as_ref().and_then(|plan| plan.always_asks.as_deref());
         let decision = self.playbook.gate.decide(&Facts {
             now,
             paused: self.paused,
@@ -116,7 +125,7 @@ impl Responder {
             history: self.store.history(action, incident, &self.playbook.gate.settings, now)?,
             confidence,
             opinions: &proposal.opinions,
-            always_asks: proposal.plan.as_ref().and_then(|plan| plan.always_asks.as_deref()).or(unknown_reach),
+            always_asks: [of_plan, unknown_reach, shielded].into_iter().flatten().collect(),
             fault_confirmed: seen.confirmed,
             approval: incident.approval.as_ref(),
         });
@@ -164,13 +173,8 @@ impl Responder {
             return;
         };
         let target = &attempt.proposal.target;
-        let undo = self
-            .playbook
-            .council
-            .tools
-            .action_of(&attempt.proposal, id)
-            .ok()
-            .and_then(|action| Permit::for_undo(action, attempt));
+        let tools = &self.playbook.council.tools;
+        let undo = tools.action_of(&attempt.proposal, id).ok().and_then(|action| Permit::for_undo(action, attempt));
         // A fix can also cure its own fault and cause a graver one.
         let caused = |other: &&Incident| {
             other.service == *target
@@ -182,8 +186,17 @@ impl Responder {
             let measured = format!("{}; but then {} opened: {}", judgement.measured, other.id, other.summary);
             judgement = Judgement { result: VerifyResult::Fail, measured, worse: true };
         }
+        // Whoever paused may be at work on the target, so the undo is theirs to run.
+        let withheld = undo.as_ref().filter(|_| self.paused).map(|permit| tools.preview(permit.action(), None));
+        let tool = attempt.proposal.tool.clone();
         let phase = self.board.update(id, now, |case| {
             case.verified(judgement, undo.is_some());
+            if case.phase == Phase::Undoing && withheld.is_some() {
+                case.escalate_with(
+                    &format!("{tool} made things worse, and the pause kept its undo from running"),
+                    withheld,
+                );
+            }
             case.phase
         });
         if let (Some(Phase::Undoing), Some(permit)) = (phase, undo) {

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::Responder;
 use super::jobs::{Job, Task};
 use crate::agents::{Deliberation, Minutes};
-use crate::domain::{Diagnosis, EventData, IncidentId, Patch, Phase};
+use crate::domain::{Diagnosis, EventData, IncidentId, Patch};
 use crate::signal::Time;
 
 const SUSPECTS_TOLD: usize = 3;
@@ -54,7 +54,7 @@ impl Responder {
             if let Some((severity, by_model)) = deliberation.severity.filter(|(severity, _)| *severity > case.severity)
             {
                 let before = std::mem::replace(&mut case.severity, severity);
-                case.severity_before_model = by_model.then_some(before);
+                case.severity_before_model = case.severity_before_model.or(by_model.then_some(before));
                 case.tell_change("the analyst raised its severity".into());
             }
             if let Err(why_not) = &deliberation.plan {
@@ -69,7 +69,10 @@ impl Responder {
                 case.fail_to_plan(proposal.clone(), cause);
             });
         } else {
-            self.progress(id, now).proposal = Some(proposal.clone());
+            // A model may have taken minutes, and the fault must be confirmed as of now.
+            let proposal = Some(proposal.clone());
+            let progress = self.progress(id, now);
+            (progress.proposal, progress.began_at) = (proposal, now);
         }
     }
 
@@ -79,8 +82,8 @@ impl Responder {
             case.patch = Some(patch.clone());
             case.tell(EventData::PatchProposed(patch.clone()));
             let can_offer = case.attempts.len() < cap && tools.pull_request_tool(&case.service.name).is_some();
-            if case.phase == Phase::Escalated && can_offer {
-                (case.phase, case.escalation) = (Phase::Queued, None);
+            if can_offer && case.lacks_only_an_idea() {
+                case.queue_again();
                 case.tell_change("queued again, to offer the patch as a pull request".into());
             }
         })

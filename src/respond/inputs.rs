@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::{PAUSED, Responder};
-use crate::domain::{Draft, EventData, Finding, IncidentId, Injection, Phase, Rating, Silence, ToolCall};
+use crate::domain::{Draft, EventData, Finding, IncidentId, Injection, Rating, Silence, ToolCall};
 use crate::incident::{Case, Refusal};
 use crate::signal::Time;
 
@@ -140,12 +140,12 @@ impl Responder {
             })?,
             Order::Forget(id) => self.on_any(id, now, |case| {
                 case.forgotten = true;
-                case.tell(EventData::IncidentForgotten { by: by.clone() });
+                case.tell(EventData::IncidentForgotten { by: by.clone(), note: note.clone() });
             })?,
             Order::Pause => self.set_paused(true, EventData::Paused { by: by.clone(), note: note.clone() }, now),
-            Order::Resume => self.set_paused(false, EventData::Resumed { by: by.clone() }, now),
-            Order::RemoveSilence(id) => silence_or(self.board.remove_silence(id, by), "there is no such silence"),
-            Order::RotateKey => Reply::Key(self.store.rotate_key(by, now)?),
+            Order::Resume => self.set_paused(false, EventData::Resumed { by: by.clone(), note: note.clone() }, now),
+            Order::RemoveSilence(id) => silence_or(self.board.remove_silence(id, by, note), "there is no such silence"),
+            Order::RotateKey => Reply::Key(self.store.rotate_key(by, note, now)?),
         })
     }
 
@@ -166,7 +166,7 @@ impl Responder {
         }
         for id in self.board.ids(|incident| incident.held_by_pause && !paused) {
             self.board.update(id, now, |case| {
-                (case.phase, case.held_by_pause, case.escalation) = (Phase::Queued, false, None);
+                case.queue_again();
                 case.tell_change("queued again after the pause".into());
             });
         }

@@ -60,6 +60,8 @@ pub(super) enum Done {
     Acted(ToolResult),
     /// It panicked.
     Broke,
+    /// It panicked, and its tool may have run.
+    BrokeWhileActing,
 }
 
 #[derive(Debug)]
@@ -111,7 +113,8 @@ impl Job {
 
     /// A bug in one job must not hold up the queue.
     pub async fn perform(self, world: &World) -> Outcome {
-        let broken = Outcome { incident: self.incident, ticket: self.ticket, done: Done::Broke, exhibits: None };
+        let done = if self.is_irreplaceable() { Done::BrokeWhileActing } else { Done::Broke };
+        let broken = Outcome { incident: self.incident, ticket: self.ticket, done, exhibits: None };
         AssertUnwindSafe(self.try_perform(world)).catch_unwind().await.unwrap_or(broken)
     }
 
@@ -183,6 +186,6 @@ impl World {
 impl Outcome {
     /// A tool's result must reach the log however long that takes. Other outcomes can be had again.
     pub fn is_irreplaceable(&self) -> bool {
-        matches!(self.done, Done::Acted(_))
+        matches!(self.done, Done::Acted(_) | Done::BrokeWhileActing)
     }
 }

@@ -8,7 +8,9 @@ use anyhow::Result;
 use super::Responder;
 use super::attempt::Confirmation;
 use super::jobs::{Look, Task};
-use crate::domain::{Check, Condition, Incident, IncidentId, Origin, Phase, Reading, Standing, ToolResult};
+use crate::domain::{
+    Check, Condition, Incident, IncidentId, Observation, Origin, Phase, Reading, Standing, ToolResult,
+};
 use crate::incident::{Judgement, Timing, judge};
 use crate::signal::Time;
 
@@ -18,7 +20,7 @@ const WATCH_EVERY: Duration = Duration::from_secs(5);
 const DIAGNOSE_AGAIN_AFTER: Duration = Duration::from_secs(90);
 /// Detection has caught up when it is no further behind than this.
 const CAUGHT_UP: Duration = Duration::from_secs(2);
-/// How long detection may stay behind before the fault counts as unconfirmed, or the fix as unknown.
+/// How long detection may stay behind, or clocks differ, before the fault counts as unconfirmed, or the fix as unknown.
 const PATIENCE: Duration = Duration::from_secs(120);
 /// Long enough for a supervisor to restart a detector.
 const WAIT_FOR_PARTITIONS: Duration = Duration::from_secs(15);
@@ -53,7 +55,8 @@ impl Responder {
         let runbook = self.playbook.runbook_for(incident).map(|(_, runbook)| runbook);
         let mut conditions = Vec::new();
         if incident.phase == Phase::Verifying {
-            conditions.extend(incident.attempts.last().into_iter().flat_map(|attempt| attempt.before.clone()));
+            let before = incident.attempts.last().into_iter().flat_map(|attempt| &attempt.before);
+            conditions.extend(before.map(|seen| (seen.condition.clone(), seen.value)));
         }
         for watched in incident.conditions.iter().filter(|watched| watched.firing) {
             if conditions.iter().all(|(known, _)| *known != watched.condition) {
@@ -115,7 +118,8 @@ impl Responder {
             self.learn(id, look, now);
         }
         let firing = look.reply.readings.iter().filter(|reading| caught_up && reading.standing == Standing::Firing);
-        let firing: Vec<_> = firing.map(|reading| (reading.condition.clone(), reading.value)).collect();
+        let firing: Vec<_> =
+            firing.map(|reading| Observation { condition: reading.condition.clone(), value: reading.value }).collect();
         let confirmed = !firing.is_empty() || matches!(&look.probe, Some(Ok(result)) if !result.ok);
         match self.progress(id, now).proposal.take() {
             Some(proposal) => self.gate(id, proposal, Confirmation { confirmed, firing, reply: &look.reply }, now),
@@ -123,14 +127,39 @@ impl Responder {
         }
     }
 
+    /// Where detection's clock is ahead of the loop's, samples from before the action would pass for fresh ones.
+    /// Returns whether the verification now counts from detection's time instead, and must look again.
+    fn follow_detections_clock(&mut self, id: IncidentId, look: &Look, now: Time) -> bool {
+        let (seen_until, ahead) = (look.reply.seen_until, look.reply.seen_until.since(now));
+        let is_first_look = !std::mem::replace(&mut self.progress(id, now).has_compared_clocks, true);
+        let must_follow = is_first_look && look.probe.is_none() && !ahead.is_zero() && ahead <= PATIENCE;
+        if must_follow {
+            self.board.update(id, now, |case| {
+                // After a restart, what has come since the action still counts.
+                if let Some(verification) = case.verification.as_mut().filter(|it| it.since == it.began_at) {
+                    (verification.since, verification.began_at) = (seen_until, seen_until);
+                }
+            });
+        }
+        must_follow
+    }
+
     fn verify(&mut self, id: IncidentId, look: &Look, now: Time) {
+        if self.follow_detections_clock(id, look, now) {
+            return;
+        }
         let Some(incident) = self.board.get(id) else { return };
         let Some(verification) = incident.verification.clone() else { return };
         let runbook = self.playbook.runbook_for(incident).map(|(_, runbook)| runbook);
         let timing =
             runbook.map_or(Timing::default(), |runbook| Timing { within: runbook.verify_within, hold: runbook.hold });
         let behind = now.since(look.reply.seen_until.max(verification.began_at));
+        let latest =
+            if look.probe.is_some() { verification.began_at } else { verification.began_at.max(look.reply.seen_until) };
         let judgement = match &look.probe {
+            _ if latest.since(now) > PATIENCE => {
+                Some(Judgement::unknown("a clock was set back, or is ahead on another node"))
+            }
             Some(Err(why_not)) => Some(Judgement::unknown(&format!("the check could not be made: {why_not}"))),
             Some(Ok(result)) => {
                 let series =

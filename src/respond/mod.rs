@@ -69,6 +69,8 @@ struct Progress {
     ticket: Option<u64>,
     not_before: Time,
     proposal: Option<Proposal>,
+    /// Whether a verification has compared its clock with detection's.
+    has_compared_clocks: bool,
     probe_healthy_since: Option<Time>,
     /// For each condition, the first sample of its unbroken run.
     heard_from: BTreeMap<Condition, Time>,

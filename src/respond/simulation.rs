@@ -2,10 +2,12 @@
 //!
 //! [`run`] plays the driver, the bus, people and faults. [`plant`] plays the services, the tools and a
 //! planner that proposes anything. [`ledger`] holds the promises against the log and the tools that ran.
+//! [`scripted`] has the histories that chance would seldom make.
 
 mod ledger;
 mod plant;
 mod run;
+mod scripted;
 
 use std::collections::BTreeSet;
 

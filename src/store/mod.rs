@@ -164,7 +164,7 @@ impl Store {
             (SELECT count(*) FROM actions WHERE service = ?1 AND environment = ?2 AND started_at > ?3),
             (SELECT count(DISTINCT incident) FROM actions
              WHERE service = ?1 AND environment = ?2 AND started_at > ?4 AND tool = ?5 AND rule = ?6 AND incident != ?7),
-            EXISTS (SELECT 1 FROM actions WHERE tool = ?5 AND outcome = 'pass'),
+            EXISTS (SELECT 1 FROM actions WHERE tool = ?5 AND outcome = 'pass' AND good > 0),
             (SELECT count(*) FROM actions WHERE started_at > ?8 AND incident > 0)";
         let (target, rate_from, recurrence_from) =
             (&action.target, now - settings.rate_window, now - settings.recurrence_window);
@@ -202,8 +202,9 @@ impl Store {
     }
 
     /// Returns the new public key.
-    pub fn rotate_key(&mut self, by: &str, now: Time) -> Result<String> {
-        self.log.rotate_key(self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?, by, now)
+    pub fn rotate_key(&mut self, by: &str, note: &str, now: Time) -> Result<String> {
+        let transaction = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        self.log.rotate_key(transaction, by, note, now)
     }
 }
 

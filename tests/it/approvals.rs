@@ -76,7 +76,8 @@ async fn a_pause_outlasts_a_restart_and_resume_takes_up_what_nobody_took_over() 
         json!([["paused"], ["paused"]])
     );
     daemon.cli(&["incident", "ack", "inc-1"]);
-    daemon.cli(&["resume"]);
+    daemon.cli(&["resume", "--note", "the migration is over"]);
+    assert_eq!(column(&daemon.events(), "automation.resumed", "note"), json!(["the migration is over"]));
     assert_eq!(column(&daemon.until(1, "incident.resolved").await, "action.started", "target"), json!(["web"]));
     assert!(daemon.cli(&["incident", "list", "--open"]).contains("inc-1  acknowledged"));
     daemon.cli(&["incident", "close", "1"]);

@@ -106,6 +106,12 @@ async fn every_answer_and_every_event_of_an_incident_fits_its_schema() {
     for event in &events {
         assert_eq!(faults(&schema, event), [""; 0], "{event}");
     }
+    // A later release adds fields, and this schema must still take its Events.
+    for event in &events {
+        let mut later = event.clone();
+        later["data"]["added"] = json!(true);
+        assert_eq!(faults(&schema, &later), [""; 0], "{later}");
+    }
     let opened = events.iter().find(|event| event["type"] == "incident.opened").unwrap();
     for (pointer, wrong) in [("/type", "gate.decided"), ("/time", "soon"), ("/data/severity", "dire"), ("/seq", "1")] {
         let mut event = opened.clone();

@@ -26,7 +26,7 @@ pub const RULE: &str = "high";
 pub const RISKY_TOOL: &str = "fail_over";
 /// It may touch the first service only.
 pub const NARROW_TOOL: &str = "purge";
-const UNDOABLE_TOOL: &str = "restart";
+pub const UNDOABLE_TOOL: &str = "restart";
 const COOLDOWN: Duration = Duration::from_secs(30);
 
 /// Tight ones, so that a short run meets them.

@@ -148,10 +148,11 @@ impl Log {
         Ok(())
     }
 
-    pub(super) fn rotate_key(&mut self, transaction: Transaction, by: &str, now: Time) -> Result<String> {
+    pub(super) fn rotate_key(&mut self, transaction: Transaction, by: &str, note: &str, now: Time) -> Result<String> {
         let (next, next_path) = (PrivateKey::generate(self.origin())?, self.data_dir.join(NEXT_KEY));
         files::replace(&next_path, &next.to_text())?;
-        let rotated = Draft::general(EventData::KeyRotated { key: next.public.to_string(), by: by.into() });
+        let rotated =
+            Draft::general(EventData::KeyRotated { key: next.public.to_string(), by: by.into(), note: note.into() });
         self.frontier = self.commit(transaction, vec![rotated], now, &[&self.key, &next])?;
         self.key = next;
         files::rename(&next_path, &self.data_dir.join(SIGNING_KEY))?;

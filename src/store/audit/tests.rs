@@ -7,7 +7,7 @@ use crate::incident::Changes;
 use crate::store::{Notes, Store};
 
 fn append(store: &mut Store, count: usize) {
-    let events = vec![Draft::general(EventData::Resumed { by: "oncall".into() }); count];
+    let events = vec![Draft::general(EventData::Resumed { by: "oncall".into(), note: String::new() }); count];
     store.commit(Changes { events, ..Changes::default() }, Notes::default(), Time::from_secs(1)).unwrap();
 }
 
@@ -73,7 +73,7 @@ fn a_saved_checkpoint_catches_a_cut_tail_and_a_rewritten_one() {
     let mut store = Store::open(dir.path()).unwrap();
     assert!(verify(&dir, Some(&saved)).starts_with("entry 8: missing"));
     assert!(store.conflict_with(&saved).unwrap().unwrap().contains("holds only 8"));
-    store.rotate_key("someone", Time::from_secs(2)).unwrap();
+    store.rotate_key("someone", "", Time::from_secs(2)).unwrap();
     append(&mut store, 1);
     assert!(verify(&dir, Some(&saved)).starts_with("entry 9"));
     assert!(store.conflict_with(&saved).unwrap().unwrap().contains("differ"));
@@ -92,7 +92,7 @@ fn sqlite_itself_refuses_changes() {
 fn a_key_is_good_for_its_own_range_only() {
     let (dir, mut store) = filled();
     let old = PrivateKey::parse(&store.log.key.to_text()).unwrap();
-    store.rotate_key("oncall", Time::from_secs(2)).unwrap();
+    store.rotate_key("oncall", "", Time::from_secs(2)).unwrap();
     drop(store);
     // As after a crash between the commit and the rename.
     std::fs::rename(dir.path().join(SIGNING_KEY), dir.path().join(NEXT_KEY)).unwrap();

@@ -1,0 +1,79 @@
+//! What people and outside agents ask of an incident.
+
+use super::Case;
+use crate::domain::{Approval, EventData, Phase, ResolvedBy, ToolCall};
+
+/// Why a person's request was not carried out.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+#[error("{0}")]
+pub struct Refusal(pub String);
+
+impl Case<'_> {
+    /// `seen` is the hash of the action that the person looked at, if they say.
+    pub fn answer(&mut self, approved: bool, by: &str, note: &str, seen: Option<&str>) -> Result<(), Refusal> {
+        self.expire_approval();
+        let Some(approval) = self.approval.clone().filter(|_| self.phase == Phase::AwaitingApproval) else {
+            let why = self.escalation.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+            return Err(Refusal(format!("{} is not waiting for an approval; it is {}{why}", self.id, self.phase)));
+        };
+        if seen.is_some_and(|seen| seen != approval.action_hash) {
+            return Err(Refusal(format!("{} asks for another action than the one with that hash", self.id)));
+        }
+        self.tell_answer(&approval, approved, by, note);
+        if approved {
+            (self.phase, self.approval) = (Phase::Queued, Some(Approval { approved_by: Some(by.into()), ..approval }));
+        } else {
+            self.denied_by = Some(by.into());
+            self.escalate_with(&format!("{by} denied {}", approval.proposal.tool), Some(approval.preview));
+        }
+        Ok(())
+    }
+
+    /// Takes an outside agent's request, if nothing else is under way.
+    pub fn take_call(&mut self, call: &ToolCall) -> Result<(), Refusal> {
+        if !matches!(self.phase, Phase::Queued | Phase::Escalated) || self.approval.is_some() || self.call.is_some() {
+            return Err(Refusal(format!("{} is {}, and takes no other action now", self.id, self.phase)));
+        }
+        if call.target.environment != self.service.environment {
+            return Err(Refusal(format!("{} is in another environment", self.id)));
+        }
+        self.stand_down(Phase::Queued);
+        (self.call, self.escalation) = (Some(call.clone()), None);
+        self.tell_change(format!("{} on {} is asked for over MCP", call.tool, call.target.name));
+        Ok(())
+    }
+
+    pub fn expire_approval(&mut self) {
+        let now = self.now;
+        if let Some(approval) = self.approval.take_if(|approval| approval.expires_at <= now) {
+            self.tell_answer(&approval, false, "timeout", "the request expired");
+            self.escalate_with(
+                &format!("the request to run {} expired", approval.proposal.tool),
+                Some(approval.preview),
+            );
+        }
+    }
+
+    fn tell_answer(&mut self, approval: &Approval, approved: bool, by: &str, note: &str) {
+        let (tool, target) = (approval.proposal.tool.clone(), approval.proposal.target.name.clone());
+        let action_hash = approval.action_hash.clone();
+        self.tell(EventData::ApprovalDecided { tool, target, action_hash, approved, by: by.into(), note: note.into() });
+    }
+
+    /// A running tool is left to finish; nothing follows it.
+    pub fn acknowledge(&mut self, by: &str, note: &str) {
+        self.acknowledged_by = Some(by.into());
+        if !matches!(self.phase, Phase::Acting | Phase::Undoing) {
+            self.stand_down(Phase::Acknowledged);
+        }
+        self.tell_change(format!("acknowledged by {by}{}{note}", if note.is_empty() { "" } else { ": " }));
+    }
+
+    pub fn close(&mut self, by: &str, note: &str) -> Result<(), Refusal> {
+        if matches!(self.phase, Phase::Acting | Phase::Undoing) {
+            return Err(Refusal(format!("a tool is running for {}; acknowledge it now, and close it after", self.id)));
+        }
+        self.resolve(ResolvedBy::Person, Some(by), note);
+        Ok(())
+    }
+}
