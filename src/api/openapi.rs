@@ -12,7 +12,7 @@ use super::incidents::Listing;
 use super::memory::Search;
 use super::reports::Wanted;
 use super::streams::Start;
-use crate::domain::{Episode, Event, Exchange, Exhibits, Incident, Injection, Silence};
+use crate::domain::{Episode, Event, Exchange, Exhibits, Incident, Injection, NewSilence, Silence};
 use crate::report::Status;
 use crate::respond::Request;
 use crate::signal::Signal;
@@ -103,7 +103,7 @@ fn controls(types: &mut SchemaGenerator) -> Vec<Route> {
         Route::get("/api/v1/silences", "listSilences", "List the silences that have not ended")
             .gives(JSON, shape::<Vec<Silence>>(types)),
         Route::post("/api/v1/silences", "addSilence", "Add a silence")
-            .takes::<Silence>()
+            .takes::<NewSilence>()
             .gives(JSON, shape::<Silence>(types)),
         Route::post("/api/v1/silences/{id}/remove", "removeSilence", "End a silence")
             .parameter("path", "id", json!({"type": "integer", "minimum": 0}))

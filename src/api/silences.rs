@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::access::Caller;
 use super::incidents::{order, send, signed};
 use super::{Api, Failure, bad_request};
-use crate::domain::Silence;
+use crate::domain::{NewSilence, Silence};
 use crate::respond::{Input, Order, Request};
 use crate::signal::{Time, from_json};
 
@@ -27,7 +27,7 @@ pub async fn add(
     Extension(caller): Extension<Caller>,
     body: Bytes,
 ) -> Result<Json<Value>, Failure> {
-    let silence: Silence = from_json(&body, &api.redactor).map_err(bad_request)?;
+    let silence = Silence::from(from_json::<NewSilence>(&body, &api.redactor).map_err(bad_request)?);
     let from = if silence.from.is_unset() { Time::now() } else { silence.from };
     if silence.until <= from.max(Time::now()) {
         return Err(bad_request("until: must lie in the future, and after `from`".into()));

@@ -124,7 +124,8 @@ fn rotate_key(options: &Options, data_dir: &Path, person: &Person) -> Result<Str
         if let Some(problem) = published.map(|note| store.conflict_with(&note)).transpose()?.flatten() {
             bail!("the audit log does not follow the last published checkpoint: {problem}");
         }
-        return store.rotate_key(&person.request().by, Time::now());
+        let request = person.request();
+        return store.rotate_key(&request.by, &request.note, Time::now());
     }
     let answer = block_on(async { Client::new(options)?.post("/audit/rotate-key", &person.request()).await })?;
     answer["key"].as_str().map(String::from).context("the daemon gave no key")

@@ -8,7 +8,7 @@ use wildmatch::WildMatch;
 
 use super::client::{Client, Signed};
 use super::{Options, output};
-use crate::domain::{Silence, nearest};
+use crate::domain::{NewSilence, Silence, nearest};
 use crate::report::{Status, printable};
 use crate::respond::Request;
 use crate::signal::Time;
@@ -49,7 +49,7 @@ pub async fn run(options: &Options, arguments: Arguments) -> Result<()> {
             let [service, environment, rule] =
                 [arguments.service, arguments.environment, arguments.rule].map(|it| it.unwrap_or("*".into()));
             let Request { by, note, .. } = request;
-            let wanted = Silence { id: 0, service, environment, rule, from, until, by, note };
+            let wanted = NewSilence { service, environment, rule, from, until, by, note };
             let added = Silence::deserialize(client.post("/silences", &wanted).await?)?;
             if added.service != "*" && !options.json {
                 warn_if_unheard(&client, &added.service).await;

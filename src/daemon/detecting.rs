@@ -61,7 +61,9 @@ impl Detecting {
         shared.health.set_reading(partition, shared.bus.nats().is_none());
         Ok(Detecting {
             partition,
-            detector: Arc::new(settings.detector(Clock::Live)?.remembering(memory).placed(partition, partitions).into()),
+            detector: Arc::new(
+                settings.detector(Clock::Live)?.remembering(memory).placed(partition, partitions).into(),
+            ),
             tap,
             shared: shared.clone(),
             path,

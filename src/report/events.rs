@@ -120,7 +120,7 @@ fn words(data: &EventData, now: Option<Time>) -> String {
         }
         EventData::InputRejected { source, reason, .. } => format!("input from {source} rejected: {reason}"),
         EventData::Paused { by, note } => format!("paused by {by}{}", after_colon(note)),
-        EventData::Resumed { by } => format!("resumed by {by}"),
+        EventData::Resumed { by, note } => format!("resumed by {by}{}", after_colon(note)),
         EventData::IncidentDiagnosed { suspects, .. } => {
             suspects.first().map_or("nothing stands out".into(), |first| {
                 let clue = first.evidence.first().map_or("", |clue| &clue.summary);
@@ -139,7 +139,7 @@ fn words(data: &EventData, now: Option<Time>) -> String {
         }
         EventData::PatchProposed(patch) => format!("a patch to {} is ready: {}", patch.path, patch.explanation),
         EventData::IncidentRated { rating, by, note } => format!("rated {rating} by {by}{}", after_colon(note)),
-        EventData::IncidentForgotten { by } => format!("{by} had it forgotten"),
+        EventData::IncidentForgotten { by, note } => format!("{by} had it forgotten{}", after_colon(note)),
         EventData::SilenceAdded(it) => format!(
             "{} silenced rule {} on {} {}{}",
             it.by,
@@ -160,8 +160,8 @@ fn words(data: &EventData, now: Option<Time>) -> String {
             let fate = if *ok { "removed" } else { "could not remove" };
             format!("{fate} expired firewall rules {}{}", rules.join(", "), after_colon(detail))
         }
-        EventData::SilenceRemoved { id, by } => format!("{by} ended silence {id}"),
-        EventData::KeyRotated { key, by } => format!("{by} rotated the audit key to {key}"),
+        EventData::SilenceRemoved { id, by, note } => format!("{by} ended silence {id}{}", after_colon(note)),
+        EventData::KeyRotated { key, by, note } => format!("{by} rotated the audit key to {key}{}", after_colon(note)),
         EventData::LogAccepted { problem, .. } => {
             format!("this audit log was accepted in spite of the last published checkpoint: {problem}")
         }
