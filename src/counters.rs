@@ -40,6 +40,7 @@ struct Tallies {
     by_source: BTreeMap<String, u64>,
     drops: BTreeMap<(&'static str, &'static str), u64>,
     notified: BTreeMap<String, &'static str>,
+    reload_refusal: Option<String>,
 }
 
 impl Counters {
@@ -141,6 +142,15 @@ impl Counters {
     /// For each destination, what came of its last message.
     pub fn last_notified(&self) -> BTreeMap<String, &'static str> {
         self.tallies().notified.clone()
+    }
+
+    pub fn set_reload_refusal(&self, why: Option<String>) {
+        self.tallies().reload_refusal = why;
+    }
+
+    /// Why the last reload was refused, if it was.
+    pub fn reload_refusal(&self) -> Option<String> {
+        self.tallies().reload_refusal.clone()
     }
 
     pub fn set_notify_lag(&self, destination: &str, entries: u64) {

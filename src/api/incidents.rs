@@ -48,8 +48,12 @@ pub async fn show(State(api): State<Arc<Api>>, Path(id): Path<String>) -> Result
     Ok(Json(shown))
 }
 
-pub async fn inject(State(api): State<Arc<Api>>, body: Bytes) -> Result<Json<Value>, Failure> {
-    let injection = Injection::read(&body, &api.redactor).map_err(bad_request)?;
+pub async fn inject(
+    State(api): State<Arc<Api>>,
+    Extension(caller): Extension<Caller>,
+    body: Bytes,
+) -> Result<Json<Value>, Failure> {
+    let injection = Injection { by: caller.name, ..Injection::read(&body, &api.redactor).map_err(bad_request)? };
     send(&api, Input::Inject { injection, delivery: None }).await
 }
 

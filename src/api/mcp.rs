@@ -6,6 +6,7 @@ mod reading;
 
 use std::sync::Arc;
 
+use axum::http::request::Parts;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult,
     PaginatedRequestParams, ServerCapabilities, ServerConfig,
@@ -18,6 +19,7 @@ use serde_json::{Map, Value as Json, json};
 use tokio::sync::Semaphore;
 
 use super::Api;
+use super::access::Caller;
 use crate::signal::clip;
 
 const LIST_INCIDENTS: &str = "list_incidents";
@@ -58,14 +60,14 @@ pub struct Handler {
 
 impl Handler {
     /// `None` if there is no such tool.
-    async fn answer(&self, tool: &str, arguments: &[u8]) -> Option<Answer> {
+    async fn answer(&self, tool: &str, arguments: &[u8], by: Option<String>) -> Option<Answer> {
         Some(match tool {
             LIST_INCIDENTS => reading::list(&self.api, arguments).await,
             GET_INCIDENT => reading::incident(&self.api, arguments).await,
             GET_EVIDENCE => reading::evidence(&self.api, arguments).await,
             _ if self.api.council().tools.spec(tool).is_none() => return None,
             _ => match self.places.try_acquire() {
-                Ok(_place) => call::make(&self.api, tool, arguments).await,
+                Ok(_place) => call::make(&self.api, tool, arguments, by).await,
                 Err(_) => Err(format!("not queued: {MAX_WAITING_CALLS} calls are waiting already")),
             },
         })
@@ -95,8 +97,10 @@ impl ServerHandler for Handler {
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         let arguments = Json::Object(request.arguments.unwrap_or_default()).to_string();
+        let caller = context.extensions.get::<Parts>().and_then(|parts| parts.extensions.get::<Caller>());
+        let by = caller.and_then(|caller| caller.name.clone());
         let answer = tokio::select! {
-            answer = self.answer(&request.name, arguments.as_bytes()) => answer,
+            answer = self.answer(&request.name, arguments.as_bytes(), by) => answer,
             // The client has gone. A call that was queued stays queued.
             () = context.ct.cancelled() => Some(Err("cancelled".to_string())),
         };

@@ -29,8 +29,13 @@ pub async fn add(
 ) -> Result<Json<Value>, Failure> {
     let silence = Silence::from(from_json::<NewSilence>(&body, &api.redactor).map_err(bad_request)?);
     let from = if silence.from.is_unset() { Time::now() } else { silence.from };
-    if silence.until <= from.max(Time::now()) {
-        return Err(bad_request("until: must lie in the future, and after `from`".into()));
+    if silence.until <= Time::now() {
+        return Err(bad_request("the silence would be over already: its end (`until`) must lie in the future".into()));
+    }
+    if silence.until <= from {
+        return Err(bad_request(
+            "the silence would never begin: its end (`until`) must lie after its start (`from`)".into(),
+        ));
     }
     if [&silence.service, &silence.environment, &silence.rule].iter().any(|pattern| pattern.len() > MAX_PATTERN_BYTES) {
         return Err(bad_request(format!("a pattern may be {MAX_PATTERN_BYTES} bytes at most")));

@@ -28,6 +28,7 @@ pub async fn status(State(api): State<Arc<Api>>) -> Result<Json<Status>, Failure
     Ok(Json(Status {
         now,
         paused: api.counters.paused.get() != 0,
+        autonomy: api.council().autonomy,
         sources,
         drops: api.counters.drops(),
         connections: connections(&api),
@@ -46,6 +47,12 @@ fn connections(api: &Api) -> Vec<Connection> {
     all.push(match bus.nats() {
         Some(_) => connection("nats", bus.is_ready(), if bus.is_ready() { "connected" } else { "not connected" }),
         None => connection("bus", true, "embedded"),
+    });
+    all.push(match api.counters.reload_refusal() {
+        Some(why) => {
+            connection("settings", false, &format!("the last reload was refused, so the old ones stay: {why}"))
+        }
+        None => connection("settings", true, "in force"),
     });
     for (name, outcome) in api.counters.last_notified() {
         all.push(connection(&format!("notify.{name}"), outcome == "sent", &format!("its last message was {outcome}")));

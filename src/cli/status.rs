@@ -6,7 +6,7 @@ use serde::Deserialize;
 use super::client::Client;
 use super::{Options, output};
 use crate::domain::{RuleStatus, duration_text, number_text};
-use crate::report::{Status, Tone};
+use crate::report::{Status, Tone, printable};
 use crate::signal::Time;
 
 /// Of each table. `--json` has the rest.
@@ -54,6 +54,7 @@ fn verdict(status: &Status) -> Result<()> {
         Some(last) => output::line(format!("The last Signal came {}.", ago(status, last)))?,
         None => say(Tone::Waiting, "No Signal has come.")?,
     }
+    output::line(format!("Autonomy is {}.", status.autonomy))?;
     if status.paused {
         say(Tone::Waiting, "Automation is paused: no action starts until `sentinel resume`.")?;
     }
@@ -64,7 +65,7 @@ fn verdict(status: &Status) -> Result<()> {
         say(Tone::Bad, &format!("Detection is at its limit of {} for {}.", budget.limit, budget.name))?;
     }
     for connection in status.connections.iter().filter(|connection| !connection.ok) {
-        say(Tone::Bad, &format!("{}: {}", connection.name, connection.detail))?;
+        say(Tone::Bad, &printable(&format!("{}: {}", connection.name, connection.detail)))?;
     }
     Ok(())
 }

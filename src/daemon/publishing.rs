@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::bus::Nats;
-use crate::domain::Event;
+use crate::domain::{Event, EventData};
 use crate::report::event_line;
 use crate::respond::{Input, Mailbox};
 use crate::store::audit::Checkpoint;
@@ -64,7 +64,12 @@ impl Destination {
                 while *logged < size {
                     let entries = page(*logged).await?;
                     let events = entries.iter().filter_map(|entry| serde_json::from_slice::<Event>(&entry.body).ok());
-                    events.for_each(|event| tracing::info!("{}", event_line(&event)));
+                    for event in events {
+                        match event.draft.data {
+                            EventData::AgentTurn(_) => tracing::debug!("{}", event_line(&event)),
+                            _ => tracing::info!("{}", event_line(&event)),
+                        }
+                    }
                     *logged = entries.last().map_or(size, |last| last.seq + 1);
                 }
                 tokio::task::block_in_place(|| files::replace(checkpoint_file, &note))

@@ -52,6 +52,7 @@ impl Reloader {
         if !ok {
             tracing::error!("the old settings stay: {}", details.join("; "));
         }
+        self.shared.counters.set_reload_refusal((!ok).then(|| details.join("; ")));
         let bus = self.shared.bus.clone();
         tokio::spawn(async move { bus.report_patiently(&Report::Reloaded { ok, details }).await });
         supervisor::ready();

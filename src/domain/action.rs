@@ -144,6 +144,17 @@ pub struct ToolResult {
 }
 
 impl ToolResult {
+    const INTERRUPTED: &str = "Sentinel stopped while it ran; its outcome is not known";
+
+    pub fn interrupted() -> ToolResult {
+        ToolResult::failed(Self::INTERRUPTED)
+    }
+
+    /// It is not `ok`, and yet may have worked.
+    pub fn is_interrupted(&self) -> bool {
+        !self.ok && self.detail == Self::INTERRUPTED
+    }
+
     pub fn failed(detail: impl Into<String>) -> ToolResult {
         ToolResult { ok: false, detail: detail.into(), output: String::new() }
     }

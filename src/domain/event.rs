@@ -60,6 +60,9 @@ pub enum EventData {
         since: Time,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         external_id: Option<String>,
+        /// The named token with which it was injected, or asked for over MCP.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        by: Option<String>,
     },
     #[serde(rename = "incident.updated")]
     IncidentUpdated {
@@ -70,6 +73,9 @@ pub enum EventData {
         repeats: u64,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         external_id: Option<String>,
+        /// The named token with which it was injected, or asked for over MCP.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        by: Option<String>,
     },
     #[serde(rename = "incident.diagnosed")]
     IncidentDiagnosed {

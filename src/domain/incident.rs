@@ -84,6 +84,9 @@ pub struct Incident {
     pub severity: Severity,
     /// What the severity was before a model raised it.
     pub severity_before_model: Option<Severity>,
+    /// The analyst has raised it for the services involved, which is done once.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub severity_weighed: bool,
     pub summary: String,
     pub opened_at: Time,
     /// Findings with this key merge into it.
@@ -176,6 +179,9 @@ pub struct Attempt {
     pub started_at: Time,
     /// What was firing just before.
     pub before: Vec<Observation>,
+    /// No rule or check confirmed the fault, so health afterwards shows no cure.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unconfirmed: bool,
     pub result: Option<ToolResult>,
     /// The daemon stopped while the tool ran, so its result is not known.
     pub interrupted: bool,
@@ -198,6 +204,7 @@ impl Attempt {
     pub fn story(&self) -> String {
         let outcome = match (&self.result, self.verified) {
             (_, Some(verified)) => format!("verification {verified}: {}", self.measured),
+            (Some(result), None) if result.is_interrupted() => result.detail.clone(),
             (Some(result), None) if !result.ok => format!("failed: {}", result.detail),
             (Some(result), None) => format!("{}; not verified", result.detail),
             (None, None) => "not verified".into(),
@@ -215,6 +222,11 @@ pub struct Approval {
     pub reasons: Vec<String>,
     pub expires_at: Time,
     pub approved_by: Option<String>,
+}
+
+impl Approval {
+    /// One of the gate's reasons to ask.
+    pub const UNCONFIRMED: &str = "no rule or check confirms the fault";
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
@@ -241,6 +253,9 @@ pub struct Injection {
     pub severity: Option<Severity>,
     pub rule: Option<String>,
     pub id: Option<String>,
+    /// The named token that it came with. A sender cannot set it.
+    #[serde(skip)]
+    pub by: Option<String>,
 }
 
 impl Injection {

@@ -95,6 +95,9 @@ pub struct ToolCall {
     pub params: Map<String, Json>,
     pub reason: String,
     pub incident: Option<IncidentId>,
+    /// The named token that it came with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
 }
 
 impl ToolCall {
@@ -105,6 +108,7 @@ impl ToolCall {
             service,
             environment,
             summary: format!("{} is asked for over MCP: {}", self.tool, self.reason),
+            by: self.by.clone(),
             ..Injection::default()
         }
     }

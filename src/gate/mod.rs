@@ -147,8 +147,6 @@ impl Permit {
     }
 }
 
-const UNCONFIRMED: &str = "no rule or check confirms the fault";
-
 type Objection = (Verdict, String);
 
 fn deny(applies: bool, reason: impl FnOnce() -> String) -> Option<Objection> {
@@ -201,7 +199,7 @@ impl Gate {
         objections.extend(first_use(facts));
         objections.extend(earlier_denial(facts));
         objections.extend(facts.always_asks.iter().map(|why| (Verdict::Ask, why.to_string())));
-        objections.extend(ask(!facts.fault_confirmed, || UNCONFIRMED.into()));
+        objections.extend(ask(!facts.fault_confirmed, || Approval::UNCONFIRMED.into()));
 
         let mut verdict = objections.iter().map(|(verdict, _)| *verdict).max().unwrap_or(Verdict::Allow);
         objections.retain(|(strictness, _)| *strictness == verdict);
@@ -257,7 +255,7 @@ impl Gate {
             Autonomy::Autonomous => risk <= Risk::Low,
             Autonomy::Sentinel => risk <= Risk::High,
         };
-        ask(!alone, || format!("autonomy {level} asks for a {risk} action"))
+        ask(!alone, || format!("autonomy {level} asks before an action whose risk is {risk}"))
     }
 
     fn confidence(&self, facts: &Facts) -> Option<Objection> {
@@ -291,9 +289,9 @@ fn earlier_denial(facts: &Facts) -> Option<Objection> {
 
 fn approver<'a>(facts: &Facts<'a>) -> Option<&'a str> {
     // Whoever approved while the fault was confirmed has not agreed to act without that.
-    let approval = facts
-        .approval
-        .filter(|approval| facts.fault_confirmed || approval.reasons.iter().any(|reason| reason == UNCONFIRMED))?;
+    let approval = facts.approval.filter(|approval| {
+        facts.fault_confirmed || approval.reasons.iter().any(|reason| reason == Approval::UNCONFIRMED)
+    })?;
     approval
         .approved_by
         .as_deref()

@@ -15,8 +15,8 @@ use std::time::Duration;
 
 use super::Judgement;
 use crate::domain::{
-    Approval, Attempt, Condition, Draft, EventData, Finding, Incident, Injection, Observation, Phase, Prediction,
-    Proposal, Resolution, ResolvedBy, ToolResult, ToolSpec, Verification, VerifyResult, Watched,
+    Approval, Attempt, Basis, Condition, Draft, EventData, Finding, Incident, Injection, Observation, Phase,
+    Prediction, Proposal, Resolution, ResolvedBy, ToolResult, ToolSpec, Verification, VerifyResult, Watched,
 };
 use crate::signal::Time;
 
@@ -24,6 +24,8 @@ pub use requests::Refusal;
 
 const MAX_CONDITIONS: usize = 100;
 const TELL_REPEATS_EVERY: Duration = Duration::from_secs(60);
+/// A time further ahead than this came from a clock that has since been set back, or that is wrong.
+const FAR_AHEAD: Duration = Duration::from_secs(120);
 
 /// An incident that is being changed.
 pub struct Case<'a> {
@@ -57,9 +59,15 @@ pub(super) fn watched(finding: &Finding) -> Watched {
     }
 }
 
-pub(super) fn updated(incident: &Incident, change: String, external_id: Option<String>) -> Draft {
+/// Whether news from `time` is older than what is known.
+fn is_stale(time: Time, known: &Watched, now: Time) -> bool {
+    let is_far_ahead = |time: Time| time.since(now) > FAR_AHEAD;
+    time < known.heard_at && is_far_ahead(time) == is_far_ahead(known.heard_at)
+}
+
+pub(super) fn updated(incident: &Incident, change: String, external_id: Option<String>, by: Option<String>) -> Draft {
     let (severity, services, repeats) = (incident.severity, incident.services.clone(), incident.repeats);
-    Draft::about(incident, EventData::IncidentUpdated { change, severity, services, repeats, external_id })
+    Draft::about(incident, EventData::IncidentUpdated { change, severity, services, repeats, external_id, by })
 }
 
 /// Whether the cause has gone away, at a moment when no action could claim the credit.
@@ -80,15 +88,15 @@ impl<'a> Case<'a> {
     }
 
     pub fn tell_change(&mut self, change: String) {
-        self.events.push(updated(self.incident, change, None));
+        self.events.push(updated(self.incident, change, None, None));
     }
 
     // What detection says
 
     pub(super) fn merge(&mut self, finding: &Finding) {
-        let count = self.conditions.len();
+        let (count, now) = (self.conditions.len(), self.now);
         match self.conditions.iter_mut().find(|watched| watched.condition == finding.condition) {
-            Some(known) if finding.time < known.heard_at => return,
+            Some(known) if is_stale(finding.time, known, now) => return,
             Some(known) if finding.firing => {
                 // An anomaly is told at its worst, and a rule as it stands.
                 if finding.score >= known.score {
@@ -106,6 +114,11 @@ impl<'a> Case<'a> {
                 self.queue_again();
                 self.tell_change(format!("confirmed: {}", finding.summary));
             }
+            // The request stays open to an answer until the gate has decided again.
+            if count == 0 && self.asks_only_for_confirmation() {
+                self.phase = Phase::Queued;
+                self.tell_change(format!("confirmed, so it goes to the gate again: {}", finding.summary));
+            }
             self.cooldown = self.cooldown.max(finding.cooldown);
             self.repeat(|| format!("still firing: {}", finding.summary));
             if finding.severity > self.severity {
@@ -119,17 +132,26 @@ impl<'a> Case<'a> {
         }
     }
 
+    /// An outside agent was told that a person must approve its call, so that one keeps waiting.
+    fn asks_only_for_confirmation(&self) -> bool {
+        let is_all = |it: &Approval| it.reasons == [Approval::UNCONFIRMED] && it.proposal.basis != Basis::Call;
+        self.phase == Phase::AwaitingApproval
+            && self.acknowledged_by.is_none()
+            && self.denied_by.is_none()
+            && self.approval.as_ref().is_some_and(is_all)
+    }
+
     pub(super) fn merge_injection(&mut self, injection: &Injection) {
         let change = format!("reported again: {}", injection.summary);
         let raised = injection.severity.filter(|severity| *severity > self.severity);
-        if raised.is_none() && injection.id.is_none() {
+        if raised.is_none() && injection.id.is_none() && injection.by.is_none() {
             return self.repeat(|| change);
         }
         self.repeats += 1;
         if let Some(severity) = raised {
             (self.severity, self.severity_before_model) = (severity, None);
         }
-        self.events.push(updated(self.incident, change, injection.id.clone()));
+        self.events.push(updated(self.incident, change, injection.id.clone(), injection.by.clone()));
     }
 
     pub(super) fn repeat(&mut self, change: impl FnOnce() -> String) {
@@ -144,9 +166,9 @@ impl<'a> Case<'a> {
 
     /// Takes what a check found about a condition, in case its Finding was missed.
     pub fn learn(&mut self, condition: &Condition, firing: bool, at: Time) {
-        let count = self.conditions.len();
+        let (count, now) = (self.conditions.len(), self.now);
         match self.conditions.iter_mut().find(|watched| watched.condition == *condition) {
-            Some(known) if known.firing != firing && at >= known.heard_at => {
+            Some(known) if known.firing != firing && !is_stale(at, known, now) => {
                 (known.firing, known.heard_at) = (firing, at)
             }
             None if firing && count < MAX_CONDITIONS => {
@@ -222,7 +244,7 @@ impl<'a> Case<'a> {
     }
 
     /// Uses up the approval, if there is one.
-    pub fn start(&mut self, proposal: Proposal, action_hash: String, before: Vec<Observation>) {
+    pub fn start(&mut self, proposal: Proposal, action_hash: String, before: Vec<Observation>, confirmed: bool) {
         let approval = self.approval.take().filter(|approval| approval.action_hash == action_hash);
         self.tell(EventData::ActionStarted {
             tool: proposal.tool.clone(),
@@ -231,8 +253,8 @@ impl<'a> Case<'a> {
             action_hash: action_hash.clone(),
             approved_by: approval.and_then(|approval| approval.approved_by),
         });
-        let started_at = self.now;
-        self.attempts.push(Attempt { proposal, action_hash, started_at, before, ..Attempt::default() });
+        let (started_at, unconfirmed) = (self.now, !confirmed);
+        self.attempts.push(Attempt { proposal, action_hash, started_at, before, unconfirmed, ..Attempt::default() });
         self.phase = Phase::Acting;
     }
 
@@ -272,8 +294,11 @@ impl<'a> Case<'a> {
     }
 
     pub fn verified(&mut self, judgement: Judgement, can_undo: bool) {
-        let Judgement { result, measured, worse } = judgement;
+        let Judgement { result, mut measured, worse } = judgement;
         let Some((last, tool, _, attempt)) = self.last_attempt() else { return };
+        if result == VerifyResult::Pass && last.unconfirmed {
+            measured += "; no fault was confirmed before the action, so this shows no cure";
+        }
         (last.verified, last.measured, last.worse) = (Some(result), measured.clone(), worse);
         let (interrupted, Prediction { recovers, statement: predicted }) =
             (last.interrupted, last.proposal.prediction.clone());
@@ -301,8 +326,11 @@ impl<'a> Case<'a> {
     pub fn undone(&mut self, result: ToolResult) {
         let Some((last, tool, target, attempt)) = self.last_attempt() else { return };
         last.undone = Some(result.clone());
-        let ending =
-            if result.ok { "and was undone".into() } else { format!("and its undo failed: {}", result.detail) };
+        let ending = match result.ok {
+            true => "and was undone".into(),
+            false if result.is_interrupted() => format!("and its undo was interrupted: {}", result.detail),
+            false => format!("and its undo failed: {}", result.detail),
+        };
         let reason = format!("{tool} made things worse, {ending}");
         self.tell(EventData::ActionUndone { tool, target, attempt, result });
         self.escalate(&reason);
@@ -310,7 +338,7 @@ impl<'a> Case<'a> {
 
     /// Picks up after a restart. A tool that may have run is never run again.
     pub fn recover(&mut self) {
-        let unknown = ToolResult::failed("Sentinel stopped while it ran; its outcome is not known");
+        let unknown = ToolResult::interrupted();
         match self.phase {
             Phase::Planning => self.phase = Phase::Queued,
             Phase::Acting => {

@@ -169,3 +169,13 @@ fn an_internal_error_in_planning_frees_the_queue() {
     assert_eq!(board.get(first).unwrap().phase, Phase::Escalated);
     assert!(board.take_next(at(4)).is_some_and(|next| next != first));
 }
+
+#[test]
+fn an_incident_from_a_clock_that_was_far_ahead_hears_later_findings() {
+    let mut board = board();
+    assert_eq!(play(&mut board, [finding("a", 86_400, true)]), (1, 0));
+    // One from the same clock is still out of order.
+    board.triage(&finding("a", 86_390, false), at(5));
+    assert_eq!(board.open().count(), 1);
+    assert_eq!(play(&mut board, [finding("a", 10, false)]), (0, 1));
+}

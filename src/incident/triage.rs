@@ -117,7 +117,7 @@ impl Board {
         } else if !was_firing {
             let change =
                 format!("it came back within its cooldown, which ends at {:.0}: {}", cooldown.until, finding.summary);
-            self.changes.events.push(super::case::updated(&cooldown.incident, change, None));
+            self.changes.events.push(super::case::updated(&cooldown.incident, change, None, None));
         }
         true
     }
@@ -228,11 +228,11 @@ impl Board {
             summary,
             ..Incident::default()
         };
-        self.add(incident, injection.id.clone(), Time::UNSET, now)
+        self.add(incident, Some(injection), Time::UNSET, now)
     }
 
     /// `since` is unset where no Signal stands behind the incident.
-    fn add(&mut self, incident: Incident, external_id: Option<String>, since: Time, now: Time) -> IncidentId {
+    fn add(&mut self, incident: Incident, injection: Option<&Injection>, since: Time, now: Time) -> IncidentId {
         self.last_id.0 += 1;
         let (id, services) = (
             self.last_id,
@@ -246,7 +246,8 @@ impl Board {
             severity: incident.severity,
             summary,
             since,
-            external_id,
+            external_id: injection.and_then(|it| it.id.clone()),
+            by: injection.and_then(|it| it.by.clone()),
         };
         self.tell(Draft::about(&incident, opened));
         self.open.insert(id, incident);

@@ -73,7 +73,8 @@ pub fn charts(plots: &[Plot], marks: &[Mark]) -> Vec<Chart> {
     let from = (onset - LEAD_IN.max((last - onset) / 2.0)).max(first);
     // What came long after the last sample would only squeeze the lines.
     let reach = last + (last - from).max(LEAD_IN);
-    let to = marks.iter().map(|mark| seconds(mark.time)).filter(|at| *at <= reach).fold(last, f64::max);
+    let marked = marks.iter().map(|mark| mark.time).chain(plots.iter().map(|plot| plot.onset));
+    let to = marked.map(seconds).filter(|at| *at <= reach).fold(last, f64::max);
     plots.iter().filter_map(|plot| chart(plot, marks, from, to.max(from + 1.0))).collect()
 }
 
@@ -118,9 +119,11 @@ fn chart(plot: &Plot, marks: &[Mark], from: f64, to: f64) -> Option<Chart> {
     };
 
     let onset = Mark { time: plot.onset, badge: '!', label: String::new(), tone: Tone::Bad };
-    let mut shown: Vec<&Mark> = marks.iter().chain([&onset]).collect();
+    let mut shown: Vec<&Mark> = marks.iter().collect();
     // Samples have whole seconds, so a mark may lie just before the first.
     shown.retain(|mark| (from - 1.0..=to + 1.0).contains(&seconds(mark.time)));
+    // An onset beyond the chart stands at its edge.
+    shown.push(&onset);
     shown.sort_by_key(|mark| mark.time);
     let mut ruler = String::new();
     let mut pins: Vec<Pin> = Vec::new();

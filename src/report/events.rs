@@ -74,17 +74,19 @@ fn words(data: &EventData, now: Option<Time>) -> String {
         None => format!("since {start:.0}"),
     };
     let after_colon = |text: &str| if text.is_empty() { String::new() } else { format!(": {text}") };
+    let asker = |by: &Option<String>| by.as_ref().map(|by| format!(" (sent by {by})")).unwrap_or_default();
     let outcome = |result: &ToolResult| match result.ok {
         true => "ok".to_string(),
+        false if result.is_interrupted() => result.detail.clone(),
         false => format!("failed, {}{}", result.detail, after_colon(result.output.lines().last().unwrap_or_default())),
     };
     match data {
-        EventData::IncidentOpened { rule, severity, summary, since: began, .. } => {
+        EventData::IncidentOpened { rule, severity, summary, since: began, by, .. } => {
             let is_earlier = !began.is_unset() && now.is_none_or(|now| now.since(*began).as_secs() > 0);
             let age = if is_earlier { format!(" ({})", since(*began)) } else { String::new() };
-            format!("opened, {severity}, by {rule}: {summary}{age}")
+            format!("opened, {severity}, by {rule}: {summary}{age}{}", asker(by))
         }
-        EventData::IncidentUpdated { change, .. } => change.clone(),
+        EventData::IncidentUpdated { change, by, .. } => format!("{change}{}", asker(by)),
         EventData::ActionProposed { tool, target, attempt, rationale, saves_monthly, .. } => {
             let saves = saves_monthly.map(|sum| format!(" (saves about {} a month)", number_text(sum)));
             format!("attempt {attempt}: {tool} on {target}, {rationale}{}", saves.unwrap_or_default())
@@ -102,6 +104,9 @@ fn words(data: &EventData, now: Option<Time>) -> String {
             format!("{tool} {} by {by}{}", if *approved { "approved" } else { "refused" }, after_colon(note))
         }
         EventData::ActionStarted { tool, .. } => format!("{tool} started"),
+        EventData::ActionFinished { tool, result, .. } if result.is_interrupted() => {
+            format!("{tool} was interrupted: {}", result.detail)
+        }
         EventData::ActionFinished { tool, result, .. } => format!("{tool} finished: {}", outcome(result)),
         EventData::ActionUndone { tool, result, .. } => format!("undo of {tool}: {}", outcome(result)),
         EventData::VerifyFinished { result, measured, .. } => format!("verification {result}: {measured}"),
@@ -110,12 +115,13 @@ fn words(data: &EventData, now: Option<Time>) -> String {
         }
         EventData::IncidentEscalated { reason, .. } => format!("escalated: {reason}"),
         EventData::IncidentResolved { by, attempts, person, note, repeats, .. } => {
-            let attempts = counted(*attempts as u64, "attempt");
+            let after =
+                if *attempts > 0 { format!(" after {}", counted(*attempts as u64, "attempt")) } else { String::new() };
             let merged =
                 if *repeats > 0 { format!(" ({} merged)", counted(*repeats, "repeat")) } else { String::new() };
             match person {
-                Some(person) => format!("closed by {person} after {attempts}{merged}{}", after_colon(note)),
-                None => format!("resolved by {by} after {attempts}{merged}"),
+                Some(person) => format!("closed by {person}{after}{merged}{}", after_colon(note)),
+                None => format!("resolved by {by}{after}{merged}"),
             }
         }
         EventData::InputRejected { source, reason, .. } => format!("input from {source} rejected: {reason}"),

@@ -279,10 +279,11 @@ impl Kpis {
         let KpiSummary { incidents, unresolved, figures, calibration } = self.summary();
         let mut text = format!("Incidents: {incidents}, of which {unresolved} unresolved\n\n");
         text += &columns(["FIGURE", "VALUE", "N", "TARGET", "MET"], figures.iter().map(Figure::row));
+        text += "\nN is the number of cases behind a figure. A time is their mean.\n";
         if !calibration.is_empty() {
             let row =
                 |band: &Band| [format!("{:.2}", band.confidence), Unit::Ratio.text(band.worked), band.n.to_string()];
-            text += "\n";
+            text += "\nHow often an action worked, by the confidence that it had at the gate:\n";
             text += &columns(["CONFIDENCE", "WORKED", "N"], calibration.iter().map(row));
         }
         text

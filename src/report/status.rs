@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
-use crate::domain::{DetectorStatus, Incident, IncidentId, Phase, Severity, Silence};
+use crate::domain::{Autonomy, DetectorStatus, Incident, IncidentId, Phase, Severity, Silence};
 use crate::signal::{ServiceId, Time};
 
 /// How many incidents of one state a line names.
@@ -16,6 +16,8 @@ const MAX_NAMED: usize = 5;
 pub struct Status {
     pub now: Time,
     pub paused: bool,
+    /// The level in force. A service or a runbook may have a lower one.
+    pub autonomy: Autonomy,
     pub sources: BTreeMap<String, Source>,
     /// What was refused or dropped since the start, by reason.
     pub drops: BTreeMap<String, u64>,

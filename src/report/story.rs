@@ -72,7 +72,7 @@ impl<'a> Story<'a> {
     pub fn new(incident: &'a Incident, events: &'a [Event], exhibits: &Exhibits, now: Time) -> Story<'a> {
         let suspects: Vec<&Suspect> =
             incident.diagnosis.iter().flat_map(|diagnosis| &diagnosis.suspects).take(MAX_SUSPECTS).collect();
-        let plans = plans(events);
+        let plans = plans(incident, events);
         let marks = marks(events);
         let gated = events.iter().rev().find_map(|event| match &event.draft.data {
             EventData::GateDecided { target, blast_radius, .. } => Some((target, *blast_radius)),
@@ -127,7 +127,12 @@ fn moment(event: &Event, opened_at: Time) -> Moment<'_> {
     }
 }
 
-fn plans(events: &[Event]) -> Vec<Planned<'_>> {
+/// Whether this attempt, counted from 1, ran although nothing confirmed a fault.
+fn was_unconfirmed(incident: &Incident, attempt: usize) -> bool {
+    incident.attempts.get(attempt.wrapping_sub(1)).is_some_and(|it| it.unconfirmed)
+}
+
+fn plans<'a>(incident: &Incident, events: &'a [Event]) -> Vec<Planned<'a>> {
     let mut plans = Vec::new();
     for data in events.iter().map(|event| &event.draft.data) {
         if let EventData::ActionProposed { tool, target, preview, rationale, .. } = data {
@@ -160,7 +165,15 @@ fn plans(events: &[Event]) -> Vec<Planned<'_>> {
             EventData::ApprovalDecided { by, .. } => format!("was refused by {by}"),
             EventData::ActionStarted { .. } => "is running".into(),
             EventData::ActionFinished { result, .. } if result.ok => "ran, and is not verified".into(),
+            EventData::ActionFinished { result, .. } if result.is_interrupted() => {
+                format!("was interrupted: {}", result.detail)
+            }
             EventData::ActionFinished { result, .. } => format!("failed: {}", result.detail),
+            EventData::VerifyFinished { result: VerifyResult::Pass, attempt, .. }
+                if was_unconfirmed(incident, *attempt) =>
+            {
+                "ran, and the service is healthy".into()
+            }
             EventData::VerifyFinished { result: VerifyResult::Pass, .. } => "worked".into(),
             EventData::VerifyFinished { result: VerifyResult::Unknown, .. } => {
                 "ran, with no proof that it worked".into()
@@ -168,6 +181,9 @@ fn plans(events: &[Event]) -> Vec<Planned<'_>> {
             EventData::VerifyFinished { worse: true, .. } => "made things worse".into(),
             EventData::VerifyFinished { .. } => "did not help".into(),
             EventData::ActionUndone { result, .. } if result.ok => "made things worse, and was undone".into(),
+            EventData::ActionUndone { result, .. } if result.is_interrupted() => {
+                "made things worse, and its undo was interrupted".into()
+            }
             EventData::ActionUndone { .. } => "made things worse, and its undo failed".into(),
             _ => continue,
         };
@@ -209,6 +225,9 @@ fn rejected(events: &[Event]) -> Vec<&Rejected> {
 fn outcome(incident: &Incident, plans: &[Planned]) -> (&'static str, Tone) {
     let was_approved = plans.iter().any(|plan| plan.approved_by.is_some());
     match (incident.phase, incident.resolution.as_ref().map(|resolution| resolution.by)) {
+        (Phase::Resolved, Some(ResolvedBy::Action)) if was_unconfirmed(incident, incident.attempts.len()) => {
+            ("Healthy after the action", Tone::Good)
+        }
         (Phase::Resolved, Some(ResolvedBy::Action)) if was_approved => ("Fixed after approval", Tone::Good),
         (Phase::Resolved, Some(ResolvedBy::Action)) => ("Fixed automatically", Tone::Good),
         (Phase::Resolved, Some(ResolvedBy::Person)) => ("Closed by a person", Tone::Good),
@@ -265,6 +284,11 @@ fn where_it_stands(incident: &Incident, events: &[Event], lasted: &str) -> Strin
     });
     let open = format!("It is still open after {lasted}");
     sentence(&match (incident.phase, resolution) {
+        (Phase::Resolved, Some((ResolvedBy::Action, _, note)))
+            if was_unconfirmed(incident, incident.attempts.len()) =>
+        {
+            format!("It was resolved after {lasted}: {note}")
+        }
         (Phase::Resolved, Some((ResolvedBy::Action, _, note))) => {
             format!("It was resolved after {lasted}, and the fix was verified: {note}")
         }

@@ -4,7 +4,7 @@ use super::*;
 use crate::diagnose::diagnose;
 use crate::domain::{
     Call, Condition, Event, Evidence, Exhibits, Incident, LogEvidence, Origin, Patch, Plot, SeriesEvidence,
-    SpanEvidence, SpanRole, SpanSums, Watched,
+    SpanEvidence, SpanRole, SpanSums, ToolResult, Watched,
 };
 use crate::signal::{ServiceId, Time};
 
@@ -88,6 +88,7 @@ fn each_figure_is_as_defined() {
     ];
     assert_eq!(figures, expected);
     assert!(kpis.text().starts_with("Incidents: 2, of which 1 unresolved"), "{}", kpis.text());
+    assert!(kpis.text().contains("N is the number of cases") && kpis.text().contains("How often an action worked"));
 }
 
 #[test]
@@ -230,4 +231,21 @@ fn telemetry_stays_text_in_both_formats() {
     for markup in ["<script>", "\u{1b}", "[a](", "http://", ") | @", "@all", "\n# heading"] {
         assert!(!prose.contains(markup), "{markup:?} in {prose}");
     }
+}
+
+#[test]
+fn an_onset_outside_the_samples_is_still_marked() {
+    for (onset, column) in [(-500, 0), (39, 47), (9000, 47)] {
+        let charts = chart::charts(&[plot("cart", "level", onset, &[0.1, 0.1, 0.1, 0.9])], &[]);
+        assert_eq!(charts[0].ruler.find('!'), Some(column), "{onset}");
+    }
+}
+
+#[test]
+fn the_words_claim_no_failure_and_count_no_attempt_where_there_was_none() {
+    let told = |kind: &str, data: Json| describe(&event(1, 0, kind, data).draft.data);
+    let detail = ToolResult::interrupted().detail;
+    let cut_off = json!({"tool": "slow", "target": "cart", "attempt": 1, "ok": false, "detail": detail, "output": ""});
+    assert_eq!(told("action.finished", cut_off), format!("slow was interrupted: {detail}"));
+    assert_eq!(told("incident.resolved", json!({"by": "itself", "attempts": 0, "note": ""})), "resolved by itself");
 }

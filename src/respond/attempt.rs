@@ -139,7 +139,7 @@ impl Responder {
             let is_call = proposal.basis == Basis::Call;
             case.call = None;
             match decision.verdict {
-                Verdict::Allow => case.start(proposal, action.hash(), seen.firing),
+                Verdict::Allow => case.start(proposal, action.hash(), seen.firing, seen.confirmed),
                 Verdict::Ask => {
                     case.ask(
                         Approval {

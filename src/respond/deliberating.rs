@@ -51,8 +51,11 @@ impl Responder {
         }
         self.board.update(id, now, |case| {
             case.patch_tried = true;
-            if let Some((severity, by_model)) = deliberation.severity.filter(|(severity, _)| *severity > case.severity)
+            if let Some((severity, by_model)) = deliberation.severity
+                && severity > case.severity
+                && (by_model || !case.severity_weighed)
             {
+                case.severity_weighed |= !by_model;
                 let before = std::mem::replace(&mut case.severity, severity);
                 case.severity_before_model = case.severity_before_model.or(by_model.then_some(before));
                 case.tell_change("the analyst raised its severity".into());

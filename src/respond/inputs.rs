@@ -134,6 +134,9 @@ impl Responder {
                 Ok(())
             }),
             Order::Close(id) => self.on_open(id, now, |case| case.close(by, note)),
+            Order::Rate(id, _) if self.store.incident(id)?.is_some_and(|it| it.attempts.is_empty()) => {
+                Reply::Refused(Refusal(format!("{id} has had no action to rate")))
+            }
             Order::Rate(id, rating) => self.on_any(id, now, |case| {
                 case.rating = Some(rating);
                 case.tell(EventData::IncidentRated { rating, by: by.clone(), note: note.clone() });
@@ -144,7 +147,9 @@ impl Responder {
             })?,
             Order::Pause => self.set_paused(true, EventData::Paused { by: by.clone(), note: note.clone() }, now),
             Order::Resume => self.set_paused(false, EventData::Resumed { by: by.clone(), note: note.clone() }, now),
-            Order::RemoveSilence(id) => silence_or(self.board.remove_silence(id, by, note), "there is no such silence"),
+            Order::RemoveSilence(id) => {
+                silence_or(self.board.remove_silence(id, by, note), &format!("there is no silence {id}"))
+            }
             Order::RotateKey => Reply::Key(self.store.rotate_key(by, note, now)?),
         })
     }

@@ -138,3 +138,22 @@ async fn a_bad_query_or_path_is_refused_in_json() {
         assert!(refusal["error"].as_str().unwrap().contains(cause), "{refusal}");
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_log_names_the_token_behind_an_injection_and_a_call() {
+    let tokens =
+        "[token.bot]\ntoken = 'agent-token'\nrole = 'agent'\n[token.owner]\ntoken = 'admin-token'\nrole = 'admin'";
+    let daemon = Daemon::start(None, &(level_settings("collaborator", &[FIX]) + tokens)).await;
+    let post = |path: &str, token: &str| daemon.client.post(format!("{}{path}", daemon.admin)).bearer_auth(token);
+    let report = json!({"service": "web", "summary": "slow"});
+    assert_eq!(post("/api/v1/incidents", "admin-token").json(&report).send().await.unwrap().status(), 200);
+    let forged = json!({"service": "web", "summary": "slow", "by": "bot"});
+    assert_eq!(post("/api/v1/incidents", "admin-token").json(&forged).send().await.unwrap().status(), 400);
+    let params = json!({"name": "step1", "arguments": {"target": "cart", "reason": "slow"}});
+    let call = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params});
+    let calling = post("/mcp", "agent-token").header("accept", "application/json, text/event-stream");
+    assert!(calling.json(&call).send().await.unwrap().text().await.unwrap().contains("must approve"));
+    let events = daemon.events();
+    assert_eq!(column(&events, "incident.opened", "by"), json!(["owner", "bot"]));
+    assert_eq!(column(&events, "incident.updated", "by"), json!(["bot"]));
+}

@@ -1,5 +1,6 @@
 //! What people read: stories, post-mortems, figures, the status and the live stream.
 
+use rustix::process::Signal;
 use serde_json::{Value as Json, json};
 
 use crate::support::telemetry::{FIX, level_settings};
@@ -47,6 +48,8 @@ async fn a_fixed_incident_has_a_story_a_report_that_verifies_and_figures() {
     }
 
     daemon.stop().await;
+    let log = daemon.read("log");
+    assert!(log.contains("gate says allow") && !log.contains("analyst: "), "{log}");
     let kpis = json_of(&daemon, "kpi");
     let figure = |name: &str| {
         let figure = kpis["figures"].as_array().unwrap().iter().find(|figure| figure["name"] == name).unwrap();
@@ -72,6 +75,19 @@ async fn status_says_why_no_incident_opened() {
     has_all(&status, &["The last Signal came", "0.95", "held back by silence 1", "the nearest name is level"]);
     let status = json_of(&daemon, "status");
     assert_eq!((&status["paused"], &status["queue"]), (&json!(true), &json!([])), "{status}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn status_has_the_autonomy_in_force_and_tells_of_a_refused_reload() {
+    let daemon = Daemon::start(None, "autonomy = 'collaborator'").await;
+    for (count, written, in_force) in [(1, "autonomus", "collaborator"), (2, "autonomous", "autonomous")] {
+        daemon.configure(&format!("autonomy = '{written}'"));
+        daemon.process.as_ref().unwrap().signal(Signal::HUP);
+        daemon.until(count, "settings.reloaded").await;
+        let status = daemon.cli(&["status"]);
+        has_all(&status, &[&format!("Autonomy is {in_force}.")]);
+        assert_eq!(status.contains("settings: the last reload was refused"), written != in_force, "{status}");
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

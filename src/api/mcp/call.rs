@@ -48,8 +48,9 @@ pub fn describe(name: &str, spec: &ToolSpec) -> Tool {
         .with_annotations(ToolAnnotations::new().read_only(false).destructive(spec.risk != Risk::Safe))
 }
 
-pub async fn make(api: &Api, tool: &str, arguments: &[u8]) -> Answer {
-    let mut call = read(tool, arguments, &api.redactor)?;
+/// `by` is the name of the caller's token.
+pub async fn make(api: &Api, tool: &str, arguments: &[u8], by: Option<String>) -> Answer {
+    let mut call = ToolCall { by, ..read(tool, arguments, &api.redactor)? };
     if let Some(id) = call.incident {
         let incident = reading::find(api, id).await?;
         if call.target.environment.is_empty() {
@@ -97,7 +98,7 @@ pub fn read(tool: &str, arguments: &[u8], redactor: &Redactor) -> Result<ToolCal
         let key = clip(&key, MAX_NAME_BYTES);
         return Err(format!("params.{key}: looks like a secret or personal data, which the audit log cannot hold"));
     }
-    Ok(ToolCall { tool: tool.to_string(), target, params, reason, incident })
+    Ok(ToolCall { tool: tool.to_string(), target, params, reason, incident, by: None })
 }
 
 /// Whether redaction would change the name, or anything in the value.

@@ -1,6 +1,6 @@
 //! What people and outside agents ask of an incident.
 
-use super::Case;
+use super::{Case, updated};
 use crate::domain::{Approval, EventData, Phase, ResolvedBy, ToolCall};
 
 /// Why a person's request was not carried out.
@@ -12,12 +12,15 @@ impl Case<'_> {
     /// `seen` is the hash of the action that the person looked at, if they say.
     pub fn answer(&mut self, approved: bool, by: &str, note: &str, seen: Option<&str>) -> Result<(), Refusal> {
         self.expire_approval();
-        let Some(approval) = self.approval.clone().filter(|_| self.phase == Phase::AwaitingApproval) else {
+        let Some(approval) = self.approval.clone().filter(|approval| approval.approved_by.is_none()) else {
             let why = self.escalation.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
             return Err(Refusal(format!("{} is not waiting for an approval; it is {}{why}", self.id, self.phase)));
         };
-        if seen.is_some_and(|seen| seen != approval.action_hash) {
-            return Err(Refusal(format!("{} asks for another action than the one with that hash", self.id)));
+        if let Some(seen) = seen.filter(|seen| *seen != approval.action_hash) {
+            return Err(Refusal(match approval.action_hash.starts_with(seen) {
+                true => format!("the hash must be given whole, with all {} characters", approval.action_hash.len()),
+                false => format!("{} asks for another action than the one with that hash", self.id),
+            }));
         }
         self.tell_answer(&approval, approved, by, note);
         if approved {
@@ -39,7 +42,8 @@ impl Case<'_> {
         }
         self.stand_down(Phase::Queued);
         (self.call, self.escalation) = (Some(call.clone()), None);
-        self.tell_change(format!("{} on {} is asked for over MCP", call.tool, call.target.name));
+        let change = format!("{} on {} is asked for over MCP", call.tool, call.target.name);
+        self.events.push(updated(self.incident, change, None, call.by.clone()));
         Ok(())
     }
 

@@ -7,12 +7,13 @@ use serde_json::json;
 use super::plant::{Caps, Plant, RULE, UNDOABLE_TOOL};
 use crate::agents::{Deliberation, Minutes};
 use crate::domain::{
-    CheckReply, Diagnosis, Incident, IncidentId, Injection, NewSilence, Phase, Proposal, Rating, ToolResult,
+    CheckReply, Diagnosis, Incident, IncidentId, Injection, NewSilence, Phase, Proposal, Rating, Severity, ToolResult,
+    VerifyResult,
 };
 use crate::gate::GateSettings;
-use crate::incident::LoopSettings;
+use crate::incident::{Judgement, LoopSettings, Refusal};
 use crate::respond::jobs::{Done, Task};
-use crate::respond::{Input, Job, Order, Outcome, Request, Responder};
+use crate::respond::{Input, Job, Order, Outcome, Reply, Request, Responder};
 use crate::signal::{ServiceId, Time};
 use crate::store::Store;
 
@@ -47,6 +48,19 @@ impl Script {
     fn ailing() -> Script {
         let mut script = Script::healthy();
         script.fall_ill();
+        script
+    }
+
+    fn asking_on_hearsay() -> Script {
+        let mut script = Script::healthy();
+        let injection = Injection {
+            service: SERVICE.into(),
+            summary: "slow".into(),
+            rule: Some(RULE.into()),
+            ..Injection::default()
+        };
+        script.give(Input::Inject { injection, delivery: None });
+        script.until(Phase::AwaitingApproval);
         script
     }
 
@@ -130,11 +144,7 @@ fn a_person_is_asked_when_a_detectors_calls_are_unknown() {
 
 #[test]
 fn what_a_person_denied_does_not_run_once_the_fault_is_confirmed() {
-    let mut script = Script::healthy();
-    let injection =
-        Injection { service: SERVICE.into(), summary: "slow".into(), rule: Some(RULE.into()), ..Injection::default() };
-    script.give(Input::Inject { injection, delivery: None });
-    script.until(Phase::AwaitingApproval);
+    let mut script = Script::asking_on_hearsay();
     script.order(Order::Deny(ID));
     script.fall_ill();
     assert_eq!(script.why_it_asks(), ["on-call has denied an action for this incident"]);
@@ -228,4 +238,62 @@ fn a_pass_that_is_rated_incorrect_does_not_prove_a_tool() {
     assert!(is_proven(&script));
     script.order(Order::Rate(ID, Rating::Incorrect));
     assert!(!is_proven(&script));
+}
+
+#[test]
+fn a_request_that_only_lacked_confirmation_is_gated_again_when_the_rule_fires() {
+    let mut script = Script::asking_on_hearsay();
+    script.fall_ill();
+    assert!(!script.until(Phase::Verifying).attempts[0].unconfirmed);
+    assert_eq!(script.ran, ["action"]);
+}
+
+#[test]
+fn a_person_can_still_stop_a_request_on_its_way_back_to_the_gate() {
+    for (order, phase) in [(Order::Deny(ID), Phase::Escalated), (Order::Acknowledge(ID), Phase::Acknowledged)] {
+        let mut script = Script::asking_on_hearsay();
+        script.fall_ill();
+        script.responder.advance(script.now).unwrap();
+        assert_eq!(script.incident().phase, Phase::Planning);
+        script.order(order);
+        (0..10).for_each(|_| script.pass_a_second());
+        assert_eq!((script.incident().phase, script.ran.len()), (phase, 0));
+    }
+}
+
+#[test]
+fn a_pass_with_no_confirmed_fault_claims_no_cure() {
+    let mut script = Script::asking_on_hearsay();
+    script.order(Order::Approve(ID));
+    script.until(Phase::Verifying);
+    let healthy = Judgement { result: VerifyResult::Pass, measured: "it is healthy".into(), worse: false };
+    script.responder.verified(ID, healthy, script.now);
+    assert!(script.until(Phase::Resolved).attempts[0].measured.ends_with("so this shows no cure"));
+}
+
+#[test]
+fn a_refusal_says_what_is_wrong() {
+    let mut script = Script::asking_on_hearsay();
+    let start_of_hash = script.incident().approval.unwrap().action_hash[..4].to_string();
+    for (order, words) in [
+        (Order::Approve(ID), "the hash must be given whole"),
+        (Order::Rate(ID, Rating::Correct), "inc-1 has had no action to rate"),
+        (Order::RemoveSilence(99), "there is no silence 99"),
+    ] {
+        let request = Request { action_hash: Some(start_of_hash.clone()), ..Request::default() };
+        let reply = script.responder.handle(&Input::Order(order, request), script.now).unwrap();
+        assert!(matches!(&reply, Reply::Refused(Refusal(why)) if why.starts_with(words)), "{reply:?}");
+    }
+}
+
+#[test]
+fn planning_again_does_not_raise_the_severity_again() {
+    let mut script = Script::ailing();
+    script.responder.board.update(ID, script.now, |case| case.severity = Severity::Low);
+    for raised in [Severity::Medium, Severity::High] {
+        let (severity, plan) = (Some((raised, false)), Err("no tool fits".to_string()));
+        let deliberation = Deliberation { minutes: Minutes::default(), severity, embedding: None, plan };
+        script.responder.planned(ID, &deliberation, script.now);
+    }
+    assert_eq!(script.incident().severity, Severity::Medium);
 }
