@@ -110,7 +110,7 @@ pub async fn run(options: &Options, command: Command) -> Result<()> {
         Command::Show { id, .. } => return show(options, &client, id).await,
         Command::Report { id, html } => return report(options, &client, id, html).await,
         Command::Inject(Inject { service, summary, environment, severity, rule, id }) => {
-            let injection = Injection { service, summary, environment, severity, rule, id };
+            let injection = Injection { service, summary, environment, severity, rule, id, by: None };
             ("Injected", client.post("/incidents", &injection).await?)
         }
         Command::Approve { on, action } => ("Approved", order(on, "approve", action, None).await?),

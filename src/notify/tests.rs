@@ -18,7 +18,7 @@ fn event(data: EventData) -> Event {
 
 fn updated(change: &str, severity: Severity, services: &[&str]) -> EventData {
     let services = services.iter().map(|name| name.to_string()).collect();
-    EventData::IncidentUpdated { change: change.into(), severity, services, repeats: 0, external_id: None }
+    EventData::IncidentUpdated { change: change.into(), severity, services, repeats: 0, external_id: None, by: None }
 }
 
 fn data(kind: &str, data: Json) -> EventData {
