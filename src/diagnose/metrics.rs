@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::statistics::{median, quantile, strength};
+use super::statistics::{median, quantile, signed_log, strength};
 use super::{LOOK_AHEAD, LOOK_BACK, Lead, MIN_BASELINE, ZERO};
 use crate::domain::{Cause, Clue, SeriesEvidence, name_words, number_text};
 use crate::signal::{Kind, Time};
@@ -52,6 +52,7 @@ const STEADY: f64 = 0.1;
 #[derive(Default)]
 struct Metric {
     peak: f64,
+    /// The factor from each point to the next, whether up or down.
     steps: Vec<f64>,
     jumpiness: Option<f64>,
     words: Vec<String>,
@@ -91,14 +92,16 @@ pub fn leads(all: &[SeriesEvidence], at: Time, out: &mut Vec<Lead>) {
         let [.., (before_last, _), (last, value)] = **points else { continue };
         metric.peak = metric.peak.max(value.abs().into());
         let ratios = points.windows(2).map(|pair| f64::from(pair[1].1) / f64::from(pair[0].1));
-        metric.steps.extend(ratios.filter(|ratio| *ratio > 0.0 && ratio.is_finite()).map(|ratio| ratio.ln().abs()));
+        metric
+            .steps
+            .extend(ratios.filter(|ratio| *ratio > 0.0 && ratio.is_finite()).map(|ratio| ratio.max(ratio.recip())));
         heard
             .entry(&series.service)
             .and_modify(|known| *known = (last, last - before_last).max(*known))
             .or_insert((last, last - before_last));
     }
     for metric in metrics.values_mut().filter(|metric| !metric.steps.is_empty()) {
-        metric.jumpiness = Some(quantile(std::mem::take(&mut metric.steps), PEER_STEPS.0));
+        metric.jumpiness = Some(quantile(std::mem::take(&mut metric.steps), PEER_STEPS.0).ln());
     }
     let newest = quantile(heard.values().map(|(last, _)| f64::from(*last)), 0.5);
     for (service, (last, step)) in heard {
@@ -157,8 +160,7 @@ fn level_change(series: &SeriesEvidence, points: &[(u32, f32)], metric: &Metric,
     if scale == 0.0 {
         return None;
     }
-    // asinh is a logarithm that bears zeros and signs.
-    let logs: Vec<f64> = values.iter().map(|value| (value / (ZERO * scale)).asinh()).collect();
+    let logs: Vec<f64> = values.iter().map(|value| signed_log(value / (ZERO * scale))).collect();
     let (level, reference) = (median(&logs[present..]), median(&logs[..early]));
     // The onset begins the longest recent run that has left the old level for the present one.
     let (mut start, mut best, mut run) = (count - 1, 0, 0);

@@ -1,6 +1,7 @@
 //! A code path that changed: a step (an inner span, a call or a log line) fell away while a companion,
 //! which used to move with it, went on. Less traffic, or another mix of it, moves both.
 
+use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
@@ -21,16 +22,16 @@ const LOOSE: f64 = 0.7;
 const MAX_STEPS: usize = 300;
 
 struct Step<'e> {
-    name: String,
+    name: Cow<'e, str>,
     kind: Kind,
     example: &'e str,
-    counts: Vec<f64>,
+    counts: Cow<'e, [f64]>,
     /// The sums of its first 0, 1, 2, … counts, once they are needed.
     totals: OnceCell<Vec<f64>>,
 }
 
 impl<'e> Step<'e> {
-    fn new(name: String, kind: Kind, example: &'e str, counts: Vec<f64>) -> Step<'e> {
+    fn new(name: Cow<'e, str>, kind: Kind, example: &'e str, counts: Cow<'e, [f64]>) -> Step<'e> {
         Step { name, kind, example, counts, totals: OnceCell::new() }
     }
 
@@ -40,7 +41,7 @@ impl<'e> Step<'e> {
             *total += count;
             Some(*total)
         };
-        let totals = self.totals.get_or_init(|| [0.0].iter().chain(&self.counts).scan(0.0, add).collect());
+        let totals = self.totals.get_or_init(|| [0.0].iter().chain(self.counts.iter()).scan(0.0, add).collect());
         (totals[split], totals[self.counts.len()] - totals[split])
     }
 }
@@ -49,6 +50,15 @@ impl<'e> Step<'e> {
 struct Paths<'e> {
     entries: Vec<Step<'e>>,
     steps: Vec<Step<'e>>,
+    /// For each split, what [`Step::around`] says of all the steps and entries. Many steps fall at the same one.
+    sums: Vec<OnceCell<Vec<(f64, f64)>>>,
+}
+
+impl<'e> Paths<'e> {
+    fn around(&self, split: usize) -> impl Iterator<Item = (&Step<'e>, &(f64, f64))> {
+        let all = || self.steps.iter().chain(&self.entries);
+        all().zip(self.sums[split].get_or_init(|| all().map(|step| step.around(split)).collect()))
+    }
 }
 
 pub fn leads(timeline: &Timeline, out: &mut Vec<Lead>) {
@@ -59,17 +69,18 @@ pub fn leads(timeline: &Timeline, out: &mut Vec<Lead>) {
         } else {
             format!("{} to {}", table.operation, table.callee)
         };
-        let step = Step::new(name, Kind::Span, &table.trace_id, rows.iter().map(|row| row.count).collect());
+        let step = Step::new(name.into(), Kind::Span, &table.trace_id, rows.iter().map(|row| row.count).collect());
         let paths = services.entry(&table.service).or_default();
         if table.role == SpanRole::Entry { &mut paths.entries } else { &mut paths.steps }.push(step);
     }
     for (table, counts) in timeline.logs.iter().filter(|(table, _)| !table.is_error) {
-        let step = Step::new(table.template.clone(), Kind::Log, &table.example, counts.clone());
+        let step = Step::new(table.template.as_str().into(), Kind::Log, &table.example, counts.into());
         services.entry(&table.service).or_default().steps.push(step);
     }
     for (service, mut paths) in services {
         paths.steps.sort_by_cached_key(|step| std::cmp::Reverse(sum(&step.counts) as u64));
         paths.steps.truncate(MAX_STEPS);
+        paths.sums.resize(timeline.splits.end, OnceCell::new());
         out.extend(paths.steps.iter().filter_map(|step| fallen_away(timeline, service, step, &paths)));
     }
 }
@@ -82,16 +93,14 @@ fn fallen_away(timeline: &Timeline, service: &str, step: &Step, paths: &Paths) -
     let split = fall(&timeline.ones).filter(|shift| shift.weight > NOISE)?.index;
     let is_tight = |other: &&Step| correlation(&counts[..split], &other.counts[..split]) >= TIGHT;
     let (own_before, own_after) = step.around(split);
-    let fell_too = |other: &Step, allowing: f64| {
-        let (before, after) = other.around(split);
-        own_after * before >= (1.0 - allowing) * after * own_before
-    };
+    let fell_too =
+        |(before, after): (f64, f64), allowing: f64| own_after * before >= (1.0 - allowing) * after * own_before;
     // If the requests that led to it fell away too, that is the callers' doing.
-    if paths.entries.iter().any(|entry| fell_too(entry, LOST) && is_tight(&entry)) {
+    if paths.entries.iter().any(|entry| fell_too(entry.around(split), LOST) && is_tight(&entry)) {
         return None;
     }
     // When a whole service goes quiet, this spares the correlation of each step with every other.
-    let went_on = paths.steps.iter().chain(&paths.entries).filter(|other| !fell_too(other, LOST / 2.0));
+    let went_on = paths.around(split).filter(|(_, sums)| !fell_too(**sums, LOST / 2.0)).map(|(other, _)| other);
     let tight = went_on.filter(is_tight).map(|other| (other, 1.0));
     // The only way in is a companion even of an occasional step.
     let only_entry = paths.entries.first().filter(|_| paths.entries.len() == 1).map(|entry| (entry, LOOSE));

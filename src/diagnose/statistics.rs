@@ -18,7 +18,15 @@ pub fn median(values: &[f64]) -> f64 {
 }
 
 pub fn sum(values: &[f64]) -> f64 {
-    values.iter().sum()
+    // Four sums advance side by side, where one would wait for each addition.
+    let (fours, rest) = values.as_chunks::<4>();
+    let lanes = fours.iter().fold([0.0; 4], |lanes, four| std::array::from_fn(|lane| lanes[lane] + four[lane]));
+    lanes.iter().chain(rest).sum()
+}
+
+/// A logarithm that bears zeros and signs. It is `asinh`, without its costly care for values beyond an `f32`.
+pub fn signed_log(value: f64) -> f64 {
+    (value.abs() + (value * value + 1.0).sqrt()).ln().copysign(value)
 }
 
 /// Confidence that a change is real, times its size on a log scale.

@@ -145,7 +145,10 @@ impl<'e> Sources<'e> {
         let of_spans = evidence.spans.iter().flat_map(|table| table.buckets.iter().map(|(bucket, _)| *bucket));
         let of_logs = evidence.logs.iter().flat_map(|table| table.buckets.iter().map(|(bucket, _)| *bucket));
         let of_series = evidence.series.iter().filter_map(|series| Some(series.points.last()?.0 / BUCKET as u32));
-        let heard: BTreeSet<Bucket> = of_spans.chain(of_logs).chain(of_series).collect();
+        // Collecting them straight into a tree would first sort millions of repeats.
+        let mut distinct = foldhash::HashSet::default();
+        of_spans.chain(of_logs).chain(of_series).for_each(|bucket| _ = distinct.insert(bucket));
+        let heard: BTreeSet<Bucket> = distinct.into_iter().collect();
         let oldest = heard.last().map_or(0, |newest| newest.saturating_sub(MAX_BUCKETS));
         Sources { evidence, heard: heard.range(oldest..).copied().collect() }
     }
