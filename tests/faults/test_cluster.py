@@ -132,6 +132,24 @@ def test_a_node_that_disagrees_with_the_others_is_refused(bench):
     assert "nats.partitions is 3 here, but 2" in odd.refusal("run", "--role", "ingest")
 
 
+def test_after_repartitioning_the_log_goes_on_and_each_partition_finds_faults(bench):
+    fleet, broker = bench.fleet, bench.broker()
+    node = bench.daemon(broker, SHARED.replace("partitions = 2", "partitions = 1") + fleet.settings())
+    fleet.nodes = [node]
+    node.until("incident.resolved", fleet.break_one())
+    node.kill()
+    settings = node.folder / "sentinel.toml"
+    settings.write_text(settings.read_text().replace("partitions = 1", "partitions = 2"))
+    assert "--repartition" in node.refusal("run")
+
+    node.start("--repartition")
+    services = [fleet.break_one() for _ in range(4)]
+    fleet.check_acted_once(node)
+    assert {broker.partition_of(service) for service in services} == {0, 1}
+    assert sorted(target for _, target in fleet.runs()) == fleet.broken
+    check_published(node, broker)
+
+
 def test_each_role_that_starts_before_nats_gets_ready_with_no_traffic(bench):
     broker = bench.broker()
     broker.servers[0].kill()
