@@ -46,6 +46,10 @@ const NOT_SECRETS: [&str; 14] = [
 /// Whole names, without separators, of a place in a list. `page_token` is not one: to Facebook it is a credential.
 const CURSOR_NAMES: [&str; 4] = ["nexttoken", "nextpagetoken", "continuationtoken", "paginationtoken"];
 
+/// ODBC calls its password `PWD`, and that may begin with a slash. So a path must begin with one of these.
+const TOP_DIRECTORIES: [&str; 14] =
+    ["app", "data", "etc", "home", "media", "mnt", "opt", "root", "run", "srv", "tmp", "Users", "usr", "var"];
+
 struct Pattern {
     label: &'static str,
     /// Matches somewhere in every text that `regex` matches, and is cheap to look for.
@@ -160,10 +164,9 @@ fn is_harmless(key: &str, value: &str) -> bool {
     let lead = key.trim_end_matches(|c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '-'));
     let name = &key[lead.len()..];
     let letters = || name.bytes().filter(u8::is_ascii_alphanumeric).map(|byte| byte.to_ascii_lowercase());
-    // ODBC writes a password as `UID=app;PWD=…`, and sudo a directory as `TTY=pts/0 ; PWD=…`.
-    let is_odbc = lead.trim_end().strip_suffix(';').is_some_and(|before| !before.ends_with(' '));
-    (matches!(name, "PWD" | "OLDPWD") && value.starts_with('/') && !is_odbc)
-        || CURSOR_NAMES.iter().any(|cursor| letters().eq(cursor.bytes()))
+    let top = value.strip_prefix('/').and_then(|path| path.split('/').next());
+    let is_directory = value == "/" || top.is_some_and(|top| TOP_DIRECTORIES.contains(&top));
+    (matches!(name, "PWD" | "OLDPWD") && is_directory) || CURSOR_NAMES.iter().any(|cursor| letters().eq(cursor.bytes()))
 }
 
 pub struct Redactor {

@@ -11,7 +11,10 @@ fn planted() -> Vec<(&'static str, String)> {
         ("login password={} user=7", "hunter2"),
         ("DB_PASSWORD: {}", "hunter2"),
         ("UID=app;PWD={};", "/hunter2"),
-        ("MYSQL_PWD={}", "/hunter2"),
+        ("PWD={};UID=app", "/hunter2"),
+        ("UID=app ; PWD={}", "/hun/ter2"),
+        ("GET /login?user=a&PWD={}", "//hunter2"),
+        ("MYSQL_PWD={}", "/home/hunter2"),
         ("OLDPWD={}", "hunter2"),
         ("STATUSPAGE_TOKEN={}", "hunter2"),
         ("next_token={}", "a|password=hunter2"),
@@ -90,6 +93,7 @@ fn a_name_can_make_a_value_secret() {
     for key in ["db.password", "X-Api-Key", "accessToken", "http.request.header.authorization"] {
         assert!(redactor.field(key, "plain").starts_with(TOKEN_PREFIX), "{key}");
     }
+    assert!(redactor.field("PWD", "/hunter2").starts_with(TOKEN_PREFIX));
     assert_eq!(redactor.field("gen_ai.token.type", "input"), "input");
     assert_eq!((redactor.field("env.OLDPWD", "/srv"), redactor.field("NextToken", "7")), ("/srv".into(), "7".into()));
     assert!(redactor.integer("pan", 4111111111111111).is_some());
