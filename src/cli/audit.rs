@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use serde_json::json;
 
-use super::client::{Client, Person};
+use super::client::{Client, Signed};
 use super::{BadUsage, Options, block_on, output};
 use crate::signal::Time;
 use crate::store::audit::{Checkpoint, FIRST_KEY, PublicKey};
@@ -39,7 +39,7 @@ pub enum Command {
         seq: u64,
     },
     /// Sign with a new key from now on; the log records the change
-    RotateKey(Person),
+    RotateKey(Signed),
 }
 
 pub fn run(options: &Options, command: Command) -> Result<()> {
@@ -63,8 +63,8 @@ pub fn run(options: &Options, command: Command) -> Result<()> {
             let proof = Reader::open(&data_dir)?.prove(seq)?;
             print(json!(proof), &proof.to_text())
         }
-        Command::RotateKey(person) => {
-            let key = rotate_key(options, &data_dir, &person)?;
+        Command::RotateKey(signed) => {
+            let key = rotate_key(options, &data_dir, &signed)?;
             print(json!({"key": key}), &key)
         }
     }
@@ -117,16 +117,16 @@ fn export(reader: &Reader, mut from: u64) -> Result<()> {
 }
 
 /// Through the daemon if it runs, since it is the one writer.
-fn rotate_key(options: &Options, data_dir: &Path, person: &Person) -> Result<String> {
+fn rotate_key(options: &Options, data_dir: &Path, signed: &Signed) -> Result<String> {
     if options.url.is_none() && Reader::open(data_dir).is_ok() && !Store::is_in_use(data_dir) {
         let mut store = Store::open(data_dir)?;
         let published = files::read_text_if_present(&data_dir.join(files::PUBLISHED_CHECKPOINT))?;
         if let Some(problem) = published.map(|note| store.conflict_with(&note)).transpose()?.flatten() {
             bail!("the audit log does not follow the last published checkpoint: {problem}");
         }
-        let request = person.request();
+        let request = signed.request();
         return store.rotate_key(&request.by, &request.note, Time::now());
     }
-    let answer = block_on(async { Client::new(options)?.post("/audit/rotate-key", &person.request()).await })?;
+    let answer = block_on(async { Client::new(options)?.post("/audit/rotate-key", &signed.request()).await })?;
     answer["key"].as_str().map(String::from).context("the daemon gave no key")
 }

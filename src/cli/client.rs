@@ -19,28 +19,12 @@ use crate::store::files;
 
 const TIMEOUT: Duration = Duration::from_secs(20);
 
-/// Who asks, for the audit log.
-#[derive(clap::Args)]
-pub struct Person {
-    /// Your name, for the audit log [default: your login name]
-    #[arg(long, value_name = "NAME")]
-    by: Option<String>,
-}
-
-impl Person {
-    pub fn request(&self) -> Request {
-        let login = || ["SUDO_USER", "USER", "LOGNAME"].into_iter().find_map(|name| std::env::var(name).ok());
-        let by =
-            self.by.clone().or_else(login).unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw()));
-        Request { by, ..Request::default() }
-    }
-}
-
 /// Who asks and why, for the audit log.
 #[derive(clap::Args)]
 pub struct Signed {
-    #[command(flatten)]
-    person: Person,
+    /// Your name, for the audit log [default: your login name]
+    #[arg(long, value_name = "NAME")]
+    by: Option<String>,
     /// Why, for the audit log
     #[arg(long, default_value = "", hide_default_value = true, value_name = "TEXT")]
     note: String,
@@ -48,7 +32,10 @@ pub struct Signed {
 
 impl Signed {
     pub fn request(&self) -> Request {
-        Request { note: self.note.clone(), ..self.person.request() }
+        let login = || ["SUDO_USER", "USER", "LOGNAME"].into_iter().find_map(|name| std::env::var(name).ok());
+        let by =
+            self.by.clone().or_else(login).unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw()));
+        Request { by, note: self.note.clone(), ..Request::default() }
     }
 }
 

@@ -2,10 +2,10 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ed25519_dalek::{Signature, VerifyingKey};
-use serde_json::Value as Json;
+use serde_json::{Value as Json, json};
 use sha2::{Digest, Sha256};
 
-use crate::support::{Daemon, Nats, of_type};
+use crate::support::{Daemon, Nats, column, of_type};
 
 async fn with_history(nats: Option<&Nats>) -> Daemon {
     let daemon = Daemon::start(nats, "").await;
@@ -47,10 +47,11 @@ async fn an_outsider_can_check_a_proof_from_the_published_formats_alone() {
 async fn verify_follows_rotations_and_names_an_edit() {
     let mut daemon = with_history(None).await;
     let first_key = daemon.cli(&["audit", "key"]);
-    daemon.cli(&["audit", "rotate-key"]);
+    daemon.cli(&["audit", "rotate-key", "--note", "yearly"]);
     daemon.stop().await;
-    daemon.cli(&["audit", "rotate-key"]);
+    daemon.cli(&["audit", "rotate-key", "--note", "leaked"]);
     daemon.restart().await;
+    assert_eq!(column(&daemon.events(), "audit.key_rotated", "note"), json!(["yearly", "leaked"]));
     daemon.cli(&["pause"]);
     assert!(
         daemon.cli(&["audit", "verify"]).starts_with("ok: 7 entries") && daemon.cli(&["audit", "key"]) == first_key
