@@ -25,7 +25,7 @@ pub use requests::Refusal;
 const MAX_CONDITIONS: usize = 100;
 const TELL_REPEATS_EVERY: Duration = Duration::from_secs(60);
 /// A time further ahead than this came from a clock that has since been set back, or that is wrong.
-const FAR_AHEAD: Duration = Duration::from_secs(120);
+pub(super) const FAR_AHEAD: Duration = Duration::from_secs(120);
 
 /// An incident that is being changed.
 pub struct Case<'a> {

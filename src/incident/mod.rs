@@ -182,12 +182,25 @@ impl Board {
         for id in self.ids(|incident| expired(incident) || case::is_over(incident, now)) {
             self.update(id, now, |case| case.expire_approval());
         }
+        self.follow_clock_back(now);
         self.release_held_alerts(now);
         self.end_overflow(now);
         let forgotten = self
             .cooldowns
             .extract_if(.., |_, cooldown| cooldown.until + KEEP_COOLDOWN < now && !cooldown.holds_an_alert());
         self.touched_cooldowns.extend(forgotten.map(|(key, _)| key));
+    }
+
+    /// A cooldown that began while a clock was ahead would hide every fault until that time came.
+    fn follow_clock_back(&mut self, now: Time) {
+        for (key, cooldown) in &mut self.cooldowns {
+            let latest_end = now + cooldown.incident.cooldown;
+            if cooldown.until > latest_end || cooldown.healthy_from.since(now) > case::FAR_AHEAD {
+                cooldown.until = cooldown.until.min(latest_end);
+                cooldown.healthy_from = cooldown.healthy_from.min(now);
+                self.touched_cooldowns.insert(key.clone());
+            }
+        }
     }
 
     pub fn take_changes(&mut self) -> Changes {

@@ -179,3 +179,15 @@ fn an_incident_from_a_clock_that_was_far_ahead_hears_later_findings() {
     assert_eq!(board.open().count(), 1);
     assert_eq!(play(&mut board, [finding("a", 10, false)]), (0, 1));
 }
+
+#[test]
+fn a_cooldown_from_a_clock_that_was_far_ahead_lasts_no_longer_than_any_other() {
+    // The loop's clock was ahead too, or only detection's.
+    for resolved_at in [86_410, 10] {
+        let mut board = board();
+        board.triage(&finding("a", 86_400, true), at(resolved_at - 10));
+        board.triage(&finding("a", 86_410, false), at(resolved_at));
+        assert_eq!(play(&mut board, [finding("a", 20, true)]), (1, 1));
+        assert_eq!(play(&mut board, [finding("a", 620, true)]), (1, 0), "{resolved_at}");
+    }
+}
