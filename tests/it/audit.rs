@@ -5,7 +5,8 @@ use ed25519_dalek::{Signature, VerifyingKey};
 use serde_json::{Value as Json, json};
 use sha2::{Digest, Sha256};
 
-use crate::support::{Daemon, Nats, column, of_type};
+use crate::closed_loop::column;
+use crate::support::{Daemon, Nats, of_type};
 
 async fn with_history(nats: Option<&Nats>) -> Daemon {
     let daemon = Daemon::start(nats, "").await;
