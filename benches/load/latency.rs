@@ -51,7 +51,7 @@ pub async fn start() {
 /// From before the export to an outside subscriber's sight of `incident.opened`.
 pub async fn opening() {
     let load = Kind::Logs.load(Shape::default());
-    let pace = throughput::sentinel(Transport::Http, &load, RULES).await.a_second() / 2.0;
+    let pace = throughput::sentinel(Transport::Http, &load, &rules(RULES)).await.a_second() / 2.0;
     let nats = Nats::start().await;
     let daemon =
         Daemon::start(Some(&nats), &format!("{}rule.high = {{ metric = 'level', above = 0.9 }}", rules(RULES))).await;

@@ -22,7 +22,7 @@ pub fn rate(text: &str) -> f64 {
 async fn capacity(loads: &[Load]) -> f64 {
     let mut seconds_for_one_of_each = 0.0;
     for load in loads {
-        seconds_for_one_of_each += 1.0 / throughput::sentinel(Transport::Http, load, RULES).await.a_second();
+        seconds_for_one_of_each += 1.0 / throughput::sentinel(Transport::Http, load, &rules(RULES)).await.a_second();
     }
     loads.len() as f64 / seconds_for_one_of_each
 }

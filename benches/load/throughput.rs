@@ -32,19 +32,19 @@ async fn measure(settings: &str, send: impl AsyncFn(&Daemon) -> Sent) -> Run {
     run
 }
 
-pub async fn sentinel(transport: Transport, load: &Load, rule_count: usize) -> Run {
+pub async fn sentinel(transport: Transport, load: &Load, settings: &str) -> Run {
     let send = async |daemon: &Daemon| {
         let base = if transport == Transport::Grpc { &daemon.grpc } else { &daemon.http };
         flood(base, transport, load, RUN, None).await
     };
-    measure(&rules(rule_count), send).await
+    measure(settings, send).await
 }
 
 /// The two take turns, so that a slow minute of the machine falls on both.
 pub async fn against_rotel(name: &str, transport: Transport, load: &Load) {
     let (mut ours, mut theirs) = (Vec::new(), Vec::new());
     for _ in 0..RUNS {
-        ours.push(sentinel(transport, load, RULES).await);
+        ours.push(sentinel(transport, load, &rules(RULES)).await);
         theirs.push(rotel::run(transport, load, true).await);
     }
     let bar = median(&theirs, Run::a_cpu_second);
@@ -67,8 +67,10 @@ pub async fn scale() {
     ] {
         let (mut small, mut large) = (Vec::new(), Vec::new());
         for _ in 0..RUNS {
-            small.push(sentinel(Transport::Http, &kind.load(usual), RULES).await);
-            large.push(sentinel(Transport::Http, &kind.load(shape), rule_count).await);
+            small.push(sentinel(Transport::Http, &kind.load(usual), &rules(RULES)).await);
+            // Lines past the cap would cost less.
+            let settings = format!("detect.max_templates = 200000\n{}", rules(rule_count));
+            large.push(sentinel(Transport::Http, &kind.load(shape), &settings).await);
         }
         let cost = median(&small, Run::a_cpu_second) / median(&large, Run::a_cpu_second);
         let peak = median(&large, |run| run.peak_megabytes);

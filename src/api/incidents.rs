@@ -68,7 +68,7 @@ pub async fn order_on_incident(
         "deny" => Order::Deny,
         "ack" => Order::Acknowledge,
         "rate" => {
-            let rating = from_json::<Request>(&body, &api.redactor).map_err(bad_request)?.rating;
+            let rating = request(&api, &body)?.rating;
             let rating = rating.ok_or_else(|| bad_request("rating: expected correct, partial or incorrect".into()))?;
             return order(api, caller, Order::Rate(parse_id(&id)?, rating), body).await;
         }
@@ -78,14 +78,17 @@ pub async fn order_on_incident(
     order(api, caller, make(parse_id(&id)?), body).await
 }
 
+fn request(api: &Api, body: &[u8]) -> Result<Request, Failure> {
+    if body.is_empty() { Ok(Request::default()) } else { from_json(body, &api.redactor).map_err(bad_request) }
+}
+
 pub async fn order(
     State(api): State<Arc<Api>>,
     Extension(caller): Extension<Caller>,
     order: Order,
     body: Bytes,
 ) -> Result<Json<Value>, Failure> {
-    let request: Request =
-        if body.is_empty() { Request::default() } else { from_json(&body, &api.redactor).map_err(bad_request)? };
+    let request = request(&api, &body)?;
     send(&api, Input::Order(order, signed(&api, &caller, request))).await
 }
 
@@ -106,6 +109,7 @@ pub async fn send(api: &Api, input: Input) -> Result<Json<Value>, Failure> {
         Reply::Silence(silence) => Ok(Json(json!(silence))),
         Reply::Key(key) => Ok(Json(json!({"key": key}))),
         Reply::NotOpen(id) => conflict(format!("{} is resolved already", find(api, id).await?.id)),
+        Reply::NoSilence(id) => Err(Failure(StatusCode::NOT_FOUND, format!("there is no silence {id}"))),
         Reply::Refused(refusal) => conflict(refusal.0),
     }
 }

@@ -22,7 +22,7 @@ const GUARDED: &str = "/api/v1/";
 const JSON: &str = "application/json";
 const VERBS: [&str; 5] = ["approve", "deny", "ack", "close", "rate"];
 const ERRORS: &str = "400: a bad body, path or query. 401: no valid token. \
-    403: its role is too low, or the request has an Origin. 404: no such incident. \
+    403: its role is too low, or the request has an Origin. 404: no such incident or silence. \
     409: the present state does not allow it. 413: the body is too large. 500: the database cannot be read. \
     503: the loop cannot take it.";
 

@@ -144,10 +144,15 @@ pub struct ToolResult {
 }
 
 impl ToolResult {
+    /// Stored Events are known by these words, so they never change.
     const INTERRUPTED: &str = "Sentinel stopped while it ran; its outcome is not known";
 
     pub fn interrupted() -> ToolResult {
         ToolResult::failed(Self::INTERRUPTED)
+    }
+
+    pub fn is_worth_verifying(&self) -> bool {
+        self.ok || self.is_interrupted()
     }
 
     /// It is not `ok`, and yet may have worked.

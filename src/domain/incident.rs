@@ -225,7 +225,7 @@ pub struct Approval {
 }
 
 impl Approval {
-    /// One of the gate's reasons to ask.
+    /// One of the gate's reasons to ask. Stored requests are known by these words, so they never change.
     pub const UNCONFIRMED: &str = "no rule or check confirms the fault";
 }
 

@@ -191,7 +191,7 @@ impl Kpis {
                 }
             }
             EventData::ActionStarted { approved_by, .. } => attempt.is_automatic = approved_by.is_none(),
-            EventData::ActionFinished { result, .. } if !result.ok => {
+            EventData::ActionFinished { result, .. } if !result.is_worth_verifying() => {
                 self.calibration.add(attempt.confidence.take(), false);
             }
             EventData::ActionFinished { .. } if attempt.is_automatic => {

@@ -53,7 +53,7 @@ pub fn periods(events: &[Event]) -> (Vec<Period>, Option<(Stage, Time)>) {
             EventData::ApprovalRequested { .. } => Some(Stage::Approval),
             EventData::ActionProposed { .. } | EventData::ApprovalDecided { .. } => Some(Stage::Decision),
             EventData::ActionStarted { .. } => Some(Stage::Action),
-            EventData::ActionFinished { result, .. } if result.ok => Some(Stage::Verification),
+            EventData::ActionFinished { result, .. } if result.is_worth_verifying() => Some(Stage::Verification),
             EventData::ActionFinished { .. } | EventData::VerifyFinished { .. } => Some(Stage::Decision),
             // No Event tells that an undo begins.
             EventData::ActionUndone { .. } => {

@@ -92,6 +92,22 @@ fn each_figure_is_as_defined() {
 }
 
 #[test]
+fn an_interrupted_action_is_judged_by_its_verification() {
+    let mut events = [vec![opened(1, "high", 0)], attempt(1, 0.9, true, ""), vec![resolved(1, 35, 0)]].concat();
+    for event in &mut events {
+        if let crate::domain::EventData::ActionFinished { result, .. } = &mut event.draft.data {
+            *result = ToolResult::interrupted();
+        }
+    }
+    let mut kpis = Kpis::default();
+    events.iter().for_each(|event| kpis.add(event));
+    let brier = kpis.gauges().into_iter().find(|(name, _)| *name == "calibration").unwrap().1;
+    assert!((brier - 0.01).abs() < 1e-9, "{brier}");
+    let spent = stages::stages(&events, at(35));
+    assert!(spent.iter().any(|it| it.stage == stages::Stage::Verification && it.took == "30s"), "{spent:?}");
+}
+
+#[test]
 fn the_stages_add_up_and_a_transcript_has_no_clock() {
     let events = [vec![opened(1, "high", -8)], attempt(1, 0.9, true, ""), vec![resolved(1, 35, 0)]].concat();
     let spent: Vec<_> = stages::stages(&events, at(999)).iter().map(|it| format!("{} {}", it.stage, it.took)).collect();

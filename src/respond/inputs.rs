@@ -65,11 +65,8 @@ pub enum Reply {
     Key(String),
     Silence(Silence),
     NotOpen(IncidentId),
+    NoSilence(u64),
     Refused(Refusal),
-}
-
-fn silence_or(silence: Option<Silence>, why_not: &str) -> Reply {
-    silence.map_or_else(|| Reply::Refused(Refusal(why_not.into())), Reply::Silence)
 }
 
 impl Responder {
@@ -88,7 +85,8 @@ impl Responder {
             Input::Record(data) => self.board.tell(Draft::general(data.clone())),
             Input::Order(order, request) => return self.obey(*order, request, now),
             Input::Silence(silence) => {
-                return Ok(silence_or(self.board.add_silence(silence, now), "there are too many silences"));
+                let too_many = || Reply::Refused(Refusal("there are too many silences".into()));
+                return Ok(self.board.add_silence(silence, now).map_or_else(too_many, Reply::Silence));
             }
             Input::Call(call) => {
                 let id = call.incident.unwrap_or_else(|| self.board.inject(&call.as_injection(), now));
@@ -148,7 +146,7 @@ impl Responder {
             Order::Pause => self.set_paused(true, EventData::Paused { by: by.clone(), note: note.clone() }, now),
             Order::Resume => self.set_paused(false, EventData::Resumed { by: by.clone(), note: note.clone() }, now),
             Order::RemoveSilence(id) => {
-                silence_or(self.board.remove_silence(id, by, note), &format!("there is no silence {id}"))
+                self.board.remove_silence(id, by, note).map_or(Reply::NoSilence(id), Reply::Silence)
             }
             Order::RotateKey => Reply::Key(self.store.rotate_key(by, note, now)?),
         })

@@ -278,12 +278,13 @@ fn a_refusal_says_what_is_wrong() {
     for (order, words) in [
         (Order::Approve(ID), "the hash must be given whole"),
         (Order::Rate(ID, Rating::Correct), "inc-1 has had no action to rate"),
-        (Order::RemoveSilence(99), "there is no silence 99"),
     ] {
         let request = Request { action_hash: Some(start_of_hash.clone()), ..Request::default() };
         let reply = script.responder.handle(&Input::Order(order, request), script.now).unwrap();
         assert!(matches!(&reply, Reply::Refused(Refusal(why)) if why.starts_with(words)), "{reply:?}");
     }
+    let unknown = Input::Order(Order::RemoveSilence(99), Request::default());
+    assert!(matches!(script.responder.handle(&unknown, script.now), Ok(Reply::NoSilence(99))));
 }
 
 #[test]
