@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use reqwest::StatusCode;
 use reqwest::header::HeaderMap;
@@ -27,18 +27,18 @@ impl Account {
     }
 
     pub fn pause(self, wait: Duration) {
-        pauses().insert(self, Time::now() + wait.min(LONGEST_PAUSE));
+        pauses().insert(self, Instant::now() + wait.min(LONGEST_PAUSE));
     }
 
     pub fn paused_for(self) -> Option<Duration> {
-        pauses().get(&self).map(|until| until.since(Time::now()))
+        pauses().get(&self).map(|until| until.saturating_duration_since(Instant::now()))
     }
 }
 
 /// The ends of those that last still.
-fn pauses() -> MutexGuard<'static, BTreeMap<Account, Time>> {
-    static PAUSES: Mutex<BTreeMap<Account, Time>> = Mutex::new(BTreeMap::new());
-    let (mut pauses, now) = (PAUSES.lock().unwrap_or_else(PoisonError::into_inner), Time::now());
+fn pauses() -> MutexGuard<'static, BTreeMap<Account, Instant>> {
+    static PAUSES: Mutex<BTreeMap<Account, Instant>> = Mutex::new(BTreeMap::new());
+    let (mut pauses, now) = (PAUSES.lock().unwrap_or_else(PoisonError::into_inner), Instant::now());
     pauses.retain(|_, until| *until > now);
     pauses
 }
