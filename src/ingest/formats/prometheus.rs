@@ -59,6 +59,9 @@ impl<'a> Exposition<'a> {
             return Err(format!("it is longer than {MAX_LINE_BYTES} bytes"));
         }
         if let Some(comment) = line.strip_prefix('#') {
+            if comment.contains('\r') {
+                return Err("a carriage return stands inside this comment; lines must end in LF or CRLF".into());
+            }
             self.declare(comment);
         } else if !line.is_empty() {
             self.add(Sample::parse(line, self.open_metrics)?)?;
@@ -68,7 +71,7 @@ impl<'a> Exposition<'a> {
 
     fn declare(&mut self, comment: &'a str) {
         let Some(declaration) = comment.trim_start().strip_prefix("TYPE") else { return };
-        let Some((name, word)) = declaration.rsplit_once([' ', '\t']) else { return };
+        let Some((name, word)) = declaration.rsplit_once(char::is_whitespace) else { return };
         let metric_type = match word.to_ascii_lowercase().as_str() {
             "counter" => MetricType::Counter,
             "gauge" => MetricType::Gauge,

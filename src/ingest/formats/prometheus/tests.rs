@@ -95,3 +95,10 @@ fn a_bad_line_is_named_and_loses_no_neighbour() {
         assert_eq!((found.len(), bad_lines), (2, vec![format!("line 3: {cause}")]));
     }
 }
+
+#[test]
+fn a_comment_hides_no_sample_and_loses_no_type_unsaid() {
+    assert_eq!(read("# TYPE\u{a0}hits\u{a0}counter\r\nhits 3\r\n"), ["counter hits {} 3.0"]);
+    let (found, bad_lines) = signals("# TYPE hits counter\rhits 3\r", "");
+    assert!(found.is_empty() && bad_lines[0].ends_with("lines must end in LF or CRLF"), "{bad_lines:?}");
+}
