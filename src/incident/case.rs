@@ -25,7 +25,7 @@ pub use requests::Refusal;
 const MAX_CONDITIONS: usize = 100;
 const TELL_REPEATS_EVERY: Duration = Duration::from_secs(60);
 /// A time further ahead than this came from a clock that has since been set back, or that is wrong.
-pub(super) const FAR_AHEAD: Duration = Duration::from_secs(120);
+const FAR_AHEAD: Duration = Duration::from_secs(120);
 
 /// An incident that is being changed.
 pub struct Case<'a> {
@@ -59,10 +59,13 @@ pub(super) fn watched(finding: &Finding) -> Watched {
     }
 }
 
+pub(super) fn is_far_ahead(time: Time, now: Time) -> bool {
+    time.since(now) > FAR_AHEAD
+}
+
 /// Whether news from `time` is older than what is known.
 fn is_stale(time: Time, known: &Watched, now: Time) -> bool {
-    let is_far_ahead = |time: Time| time.since(now) > FAR_AHEAD;
-    time < known.heard_at && is_far_ahead(time) == is_far_ahead(known.heard_at)
+    time < known.heard_at && is_far_ahead(time, now) == is_far_ahead(known.heard_at, now)
 }
 
 pub(super) fn updated(incident: &Incident, change: String, external_id: Option<String>, by: Option<String>) -> Draft {
@@ -276,7 +279,7 @@ impl<'a> Case<'a> {
 
     pub fn finish(&mut self, result: ToolResult) {
         let Some((last, tool, target, attempt)) = self.last_attempt() else { return };
-        let worth_verifying = result.ok || last.interrupted;
+        let worth_verifying = result.is_worth_verifying();
         let is_pull_request = last.proposal.plan.as_ref().is_some_and(|plan| plan.effect.opens_pull_request());
         let handed_over = (result.ok && is_pull_request).then(|| format!("it waits for a merge: {}", result.detail));
         last.result = Some(result.clone());

@@ -195,7 +195,7 @@ impl Board {
     fn follow_clock_back(&mut self, now: Time) {
         for (key, cooldown) in &mut self.cooldowns {
             let latest_end = now + cooldown.incident.cooldown;
-            if cooldown.until > latest_end || cooldown.healthy_from.since(now) > case::FAR_AHEAD {
+            if cooldown.until > latest_end || case::is_far_ahead(cooldown.healthy_from, now) {
                 cooldown.until = cooldown.until.min(latest_end);
                 cooldown.healthy_from = cooldown.healthy_from.min(now);
                 self.touched_cooldowns.insert(key.clone());
