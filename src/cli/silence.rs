@@ -8,7 +8,7 @@ use wildmatch::WildMatch;
 
 use super::client::{Client, Signed};
 use super::{Options, output};
-use crate::domain::{NewSilence, Silence, nearest};
+use crate::domain::{NewSilence, Silence, did_you_mean};
 use crate::report::{Status, printable};
 use crate::respond::Request;
 use crate::signal::Time;
@@ -94,7 +94,7 @@ async fn warn_if_unheard(client: &Client, pattern: &str) {
     let is_whole = status.detection.services_left_out == 0 && status.unanswered_partitions.is_empty();
     let covers = WildMatch::new(pattern);
     if is_whole && !heard.iter().any(|name| covers.matches(name)) {
-        let hint = nearest(pattern, heard).map(|name| format!("; did you mean `{name}`?")).unwrap_or_default();
+        let hint = did_you_mean(pattern, heard);
         eprintln!("sentinel: {}", printable(&format!("no service like `{pattern}` has been heard from{hint}")));
     }
 }

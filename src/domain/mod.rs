@@ -50,7 +50,7 @@ pub use runbook::Runbook;
 pub use service::{Autonomy, Call, Catalog, Criticality, Service};
 pub use silence::{NewSilence, Silence};
 pub use status::{BudgetStatus, DetectorStatus, NoData, RuleState, RuleStatus, RuleValue, ServiceStatus};
-pub use text::{Globs, Problems, Secret, counted, duration_text, is_plain_name, nearest, number_text};
+pub use text::{Globs, Problems, Secret, counted, did_you_mean, duration_text, is_plain_name, nearest, number_text};
 
 use crate::signal::ServiceId;
 

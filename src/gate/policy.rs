@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use super::{Facts, Objection};
-use crate::domain::{Catalog, Problems, Verdict, nearest};
+use crate::domain::{Catalog, Problems, Verdict, did_you_mean};
 use crate::signal::Time;
 
 const VARIABLES: [&str; 7] = ["tool", "risk", "params", "target", "incident", "blast_radius", "now"];
@@ -146,8 +146,7 @@ fn evaluate(
                 _ => return Err(Trouble::Missing(key.to_string())),
             },
             Err(ExecutionError::UndeclaredReference(name)) => {
-                let hint =
-                    nearest(&name, VARIABLES).map(|known| format!("; did you mean `{known}`?")).unwrap_or_default();
+                let hint = did_you_mean(&name, VARIABLES);
                 return Err(Trouble::Other(format!("`{name}` is not known{hint}")));
             }
             Err(error) => return Err(Trouble::Other(error.to_string())),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::STEP;
 use super::scenario::{Answer, Fault, Happening, Logs, Requests, Scenario, Service};
 use super::webhooks;
-use crate::domain::{Cause, Globs, Problems, is_plain_name, nearest, quantity};
+use crate::domain::{Cause, Globs, Problems, did_you_mean, is_plain_name, quantity};
 use crate::ingest::Repositories;
 use crate::settings::Settings;
 use crate::signal::Time;
@@ -190,7 +190,7 @@ impl Checker<'_> {
     fn refers<'k>(&mut self, key: String, kind: &str, name: &str, known: impl Iterator<Item = &'k String>) {
         let known: Vec<&str> = known.map(String::as_str).collect();
         if !known.contains(&name) {
-            let hint = nearest(name, known).map(|near| format!("; did you mean `{near}`?")).unwrap_or_default();
+            let hint = did_you_mean(name, known);
             self.problems.add(key, format!("there is no {kind} `{name}`{hint}"));
         }
     }

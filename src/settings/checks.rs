@@ -6,7 +6,7 @@ use std::path::Path;
 use super::Settings;
 use crate::clients::kubernetes::check_services;
 use crate::detect::BuiltIn;
-use crate::domain::{ConcernKind, Problems, Runbook, Service, is_plain_name, nearest};
+use crate::domain::{ConcernKind, Problems, Runbook, Service, did_you_mean, is_plain_name};
 use crate::signal::Words;
 use crate::tools::units::is_unit_name;
 
@@ -72,9 +72,7 @@ impl Settings {
             let mut known: Vec<&str> = names.get(section).into_iter().flatten().map(String::as_str).collect();
             known.extend(BuiltIn::ALL.iter().filter(|_| section == "rule").map(|detector| detector.as_str()));
             known.extend(ConcernKind::ALL.iter().filter(|_| section == "rule").map(|kind| kind.as_str()));
-            let hint = nearest(name, known.iter().copied())
-                .map(|known| format!("; did you mean `{known}`?"))
-                .unwrap_or_default();
+            let hint = did_you_mean(name, known.iter().copied());
             problems.require(known.contains(&name.as_str()), key, format!("there is no {section} `{name}`{hint}"));
         };
         for (name, service) in &self.service {

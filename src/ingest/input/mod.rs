@@ -18,7 +18,7 @@ use super::formats::{
     transcript,
 };
 use super::{Repositories, injected};
-use crate::domain::nearest;
+use crate::domain::did_you_mean;
 use crate::signal::{Batch, Batcher, Kind, Redactor, Signal, Time, UNKNOWN_SERVICE, Words, without_bom, words};
 pub use merge::Merge;
 
@@ -65,8 +65,8 @@ impl FromStr for Input {
         };
         let (format, event) = format.split_once('.').unwrap_or((format, ""));
         let format = format.parse().map_err(|error| {
-            let hint = nearest(format, Format::ALL.iter().map(|known| known.as_str()));
-            format!("{error}{}", hint.map(|known| format!("; did you mean `{known}`?")).unwrap_or_default())
+            let hint = did_you_mean(format, Format::ALL.iter().map(|known| known.as_str()));
+            format!("{error}{hint}")
         })?;
         if (format == Format::Github) == event.is_empty() {
             return Err("GitHub, and GitHub alone, takes its event after a dot, as in github.push:FILE".into());
