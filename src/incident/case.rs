@@ -16,7 +16,7 @@ use std::time::Duration;
 use super::Judgement;
 use crate::domain::{
     Approval, Attempt, Basis, Condition, Draft, EventData, Finding, Incident, Injection, Observation, Phase,
-    Prediction, Proposal, Resolution, ResolvedBy, ToolResult, ToolSpec, Verification, VerifyResult, Watched,
+    Prediction, Proposal, Resolution, ResolvedBy, Severity, ToolResult, ToolSpec, Verification, VerifyResult, Watched,
 };
 use crate::signal::Time;
 
@@ -108,7 +108,7 @@ impl<'a> Case<'a> {
                 (known.firing, known.heard_at) = (true, finding.time);
             }
             Some(known) => (known.firing, known.heard_at) = (false, finding.time),
-            None if finding.firing && count < MAX_CONDITIONS => self.conditions.push(watched(finding)),
+            None if finding.firing => self.watch(watched(finding)),
             None => {}
         }
         if finding.firing {
@@ -124,8 +124,7 @@ impl<'a> Case<'a> {
             }
             self.cooldown = self.cooldown.max(finding.cooldown);
             self.repeat(|| format!("still firing: {}", finding.summary));
-            if finding.severity > self.severity {
-                (self.severity, self.severity_before_model) = (finding.severity, None);
+            if self.raise_severity(finding.severity) {
                 self.tell_change(format!("severity raised: {}", finding.summary));
                 // An early warning may have fitted no tool. What it has grown into may.
                 if self.phase == Phase::Escalated && self.attempts.is_empty() && !self.flapping {
@@ -133,6 +132,25 @@ impl<'a> Case<'a> {
                 }
             }
         }
+    }
+
+    /// A long incident sees instances come and go, so one that has cleared gives up its place.
+    fn watch(&mut self, new: Watched) {
+        if self.conditions.len() < MAX_CONDITIONS {
+            self.conditions.push(new);
+        } else if let Some(cleared) = self.conditions.iter_mut().filter(|it| !it.firing).min_by_key(|it| it.heard_at) {
+            *cleared = new;
+        }
+    }
+
+    /// Returns whether it rose. What a model made of the severity must not hide that from the gate.
+    fn raise_severity(&mut self, severity: Severity) -> bool {
+        let rises = severity > self.severity_for_gate();
+        if rises {
+            self.severity_before_model = (severity < self.severity).then_some(severity);
+            self.severity = self.severity.max(severity);
+        }
+        rises
     }
 
     /// An outside agent was told that a person must approve its call, so that one keeps waiting.
@@ -146,14 +164,12 @@ impl<'a> Case<'a> {
 
     pub(super) fn merge_injection(&mut self, injection: &Injection) {
         let change = format!("reported again: {}", injection.summary);
-        let raised = injection.severity.filter(|severity| *severity > self.severity);
-        if raised.is_none() && injection.id.is_none() && injection.by.is_none() {
+        let raised = injection.severity.is_some_and(|severity| self.raise_severity(severity));
+        if !raised && injection.id.is_none() && injection.by.is_none() {
             return self.repeat(|| change);
         }
         self.repeats += 1;
-        if let Some(severity) = raised {
-            (self.severity, self.severity_before_model) = (severity, None);
-        }
+
         self.events.push(updated(self.incident, change, injection.id.clone(), injection.by.clone()));
     }
 
@@ -169,14 +185,14 @@ impl<'a> Case<'a> {
 
     /// Takes what a check found about a condition, in case its Finding was missed.
     pub fn learn(&mut self, condition: &Condition, firing: bool, at: Time) {
-        let (count, now) = (self.conditions.len(), self.now);
+        let now = self.now;
         match self.conditions.iter_mut().find(|watched| watched.condition == *condition) {
             Some(known) if known.firing != firing && !is_stale(at, known, now) => {
                 (known.firing, known.heard_at) = (firing, at)
             }
-            None if firing && count < MAX_CONDITIONS => {
+            None if firing => {
                 let (condition, summary) = (condition.clone(), self.summary.clone());
-                self.conditions.push(Watched { condition, firing, summary, began_at: at, heard_at: at, score: 0.0 });
+                self.watch(Watched { condition, firing, summary, began_at: at, heard_at: at, score: 0.0 });
             }
             _ => {}
         }

@@ -163,11 +163,14 @@ impl Board {
         let Some(cleared_at) = incident.conditions.iter().map(|watched| watched.heard_at).max() else { return };
         let by_itself = incident.resolution.as_ref().is_some_and(|resolution| resolution.by == ResolvedBy::Itself);
         for key in triage::keys_of(incident) {
+            // An alert that a silence kept out of this incident is still firing.
+            let mut held = self.cooldowns.remove(&key).map(|earlier| earlier.held).unwrap_or_default();
+            held.retain(|held| held.condition.origin == Origin::Alert);
             let cooldown = Cooldown {
                 until: now + incident.cooldown,
                 incident: incident.clone(),
                 healthy_from: if by_itself { cleared_at } else { now },
-                held: Vec::new(),
+                held,
                 recurrences: 0,
             };
             self.cooldowns.insert(key.clone(), cooldown);

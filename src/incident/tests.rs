@@ -191,3 +191,60 @@ fn a_cooldown_from_a_clock_that_was_far_ahead_lasts_no_longer_than_any_other() {
         assert_eq!(play(&mut board, [finding("a", 620, true)]), (1, 0), "{resolved_at}");
     }
 }
+
+fn alert_on(instance: &str, second: i64, firing: bool) -> Finding {
+    let mut alert = alert("cart", second, firing);
+    alert.condition.series = instance.into();
+    alert
+}
+
+#[test]
+fn an_instance_that_flaps_does_not_keep_one_that_stays_down_in_the_cooldown() {
+    let mut board = board();
+    play(&mut board, [alert_on("a", 0, true), alert_on("a", 10, false), alert_on("a", 20, true)]);
+    assert_eq!(play(&mut board, (1..8).map(|step| alert_on("b", step * 100, step % 2 == 1))), (1, 0));
+}
+
+/// `a` has an incident, and `b` begins to fire in a silence that lasts until second 1000.
+fn with_a_silenced_sibling() -> Board {
+    let mut board = board();
+    play(&mut board, [alert_on("a", 0, true)]);
+    let all = serde_json::json!({"until": at(1000)});
+    board.add_silence(&serde_json::from_value::<NewSilence>(all).unwrap().into(), at(1)).unwrap();
+    play(&mut board, [alert_on("b", 2, true)]);
+    board
+}
+
+#[test]
+fn a_silenced_alert_outlasts_the_incident_of_its_sibling() {
+    let mut board = with_a_silenced_sibling();
+    assert_eq!(play(&mut board, [alert_on("a", 3, false)]), (0, 1));
+    board.tick(at(1000));
+    assert_eq!(board.get(IncidentId(2)).unwrap().conditions[0].condition.series, "b");
+}
+
+#[test]
+fn a_silenced_alert_that_resolved_does_not_join_the_incident_of_its_sibling() {
+    let mut board = with_a_silenced_sibling();
+    assert_eq!(play(&mut board, [alert_on("b", 3, false), alert_on("a", 2000, false)]), (0, 1));
+}
+
+#[test]
+fn an_incident_follows_its_instances_however_many_have_been_replaced() {
+    let mut board = board();
+    let replace = |n: i64| [alert_on(&n.to_string(), n, true), alert_on(&(n - 1).to_string(), n, false)];
+    assert_eq!(play(&mut board, (0..300).flat_map(replace)), (1, 0));
+    assert_eq!(play(&mut board, [alert_on("299", 300, false)]), (0, 1));
+}
+
+#[test]
+fn the_gate_sees_a_rise_in_severity_that_a_model_had_foreseen() {
+    let mut board = board();
+    play(&mut board, [finding("a", 0, true)]);
+    board.update(IncidentId(1), at(1), |case| {
+        (case.severity, case.severity_before_model) = (Severity::Critical, Some(Severity::Low));
+    });
+    play(&mut board, [Finding { severity: Severity::High, ..finding("a", 2, true) }]);
+    let incident = board.get(IncidentId(1)).unwrap();
+    assert_eq!((incident.severity, incident.severity_for_gate()), (Severity::Critical, Severity::High));
+}

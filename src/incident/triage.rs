@@ -54,6 +54,7 @@ impl Board {
             return;
         }
         if let Some(id) = home {
+            self.stop_holding(&finding.condition);
             self.update(id, now, |case| {
                 case.merge(finding);
                 case.rename(finding.suspects.first(), &finding.related, now);
@@ -79,7 +80,8 @@ impl Board {
     /// Whether a cooldown takes the Finding.
     fn cools(&mut self, key: &str, finding: &Finding, now: Time) -> bool {
         let Some(cooldown) = self.cooldowns.get_mut(key) else { return false };
-        if finding.firing && finding.since < cooldown.healthy_from {
+        let is_held = cooldown.held.iter().any(|held| held.condition == finding.condition);
+        if finding.firing && finding.since < cooldown.healthy_from && !is_held {
             return true;
         }
         let old_score: f64 =
@@ -100,7 +102,7 @@ impl Board {
         self.touched_cooldowns.insert(key.into());
         if !finding.firing {
             // Health must last a whole cooldown before the next fault counts as a new one.
-            if was_firing {
+            if was_firing && cooldown.held.is_empty() {
                 cooldown.until = cooldown.until.max(now + cooldown.incident.cooldown);
             }
             return true;
@@ -162,12 +164,15 @@ impl Board {
         });
         for finding in held.take(self.max_open.saturating_sub(self.open.len())).cloned().collect::<Vec<_>>() {
             self.triage(&finding, now);
-            // If it joined an open incident, its cooldown is still there.
-            let key = key_of(&finding.condition);
-            if let Some(cooldown) = self.cooldowns.get_mut(&key) {
-                cooldown.held.retain(|held| held.condition != finding.condition);
-                self.touched_cooldowns.insert(key);
-            }
+            self.stop_holding(&finding.condition);
+        }
+    }
+
+    fn stop_holding(&mut self, condition: &Condition) {
+        let key = key_of(condition);
+        let Some(cooldown) = self.cooldowns.get_mut(&key) else { return };
+        if cooldown.held.extract_if(.., |held| held.condition == *condition).count() > 0 {
+            self.touched_cooldowns.insert(key);
         }
     }
 
