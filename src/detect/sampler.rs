@@ -62,16 +62,17 @@ impl Sampler {
             return None;
         }
         let (then, previous) = (std::mem::replace(&mut self.time, time), std::mem::replace(&mut self.total, total));
-        let per_second = |growth: f64, from: Time| {
-            (!from.is_unset() && time > from).then(|| growth / time.since(from).as_secs_f64())
+        let over = |growth: f64, from: Time, to: Time| {
+            (!from.is_unset() && to > from).then(|| growth / to.since(from).as_secs_f64())
         };
+        let per_second = |growth: f64| over(growth, then, time);
         let value = match record.metric_type {
-            MetricType::DeltaCounter if view.rate => {
-                per_second(total, if record.start.is_unset() { then } else { record.start })
-            }
+            MetricType::DeltaCounter if view.rate && record.start.is_unset() => per_second(total),
+            // Both ends are by the sender's clock, which may be ahead of `time`.
+            MetricType::DeltaCounter if view.rate => over(total, record.start, record.time),
             // A counter that fell was reset, and has counted up from zero since.
-            MetricType::Counter if view.rate && total < previous => per_second(total, then),
-            MetricType::Counter | MetricType::Gauge if view.rate => per_second(total - previous, then),
+            MetricType::Counter if view.rate && total < previous => per_second(total),
+            MetricType::Counter | MetricType::Gauge if view.rate => per_second(total - previous),
             _ if is_distribution => self.summarize(record, total, previous, view),
             _ => Some(total),
         };
@@ -134,6 +135,14 @@ mod tests {
             sampler.take(&record, Time::from_secs(second), RATE)
         });
         assert_eq!(rates, [None, Some(5.0), None, None, None, Some(2.0)]);
+    }
+
+    #[test]
+    fn a_delta_from_a_clock_that_is_ahead_has_its_true_rate() {
+        let (start, time) = (Time::from_secs(130), Time::from_secs(140));
+        let record =
+            Record { start, time, value: Some(50.0), metric_type: MetricType::DeltaCounter, ..Record::default() };
+        assert_eq!(Sampler::default().take(&record, Time::from_secs(100), RATE), Some(5.0));
     }
 
     #[test]
