@@ -99,7 +99,7 @@ fn patterns() -> Vec<Pattern> {
         pattern(
             "secret",
             "(?i-u:sig|signature)=",
-            r"[?&](?i-u:sig|x-amz-signature|x-goog-signature)=([A-Za-z0-9%+/=_-]{16,})",
+            r"(?:^|[?&])(?i-u:sig|(?:x-amz-|x-goog-)?signature)=([A-Za-z0-9%+/=_~-]{16,})",
         ),
         pattern("key", r"hooks\.slack", r"hooks\.slack\.com/(?:services|workflows|triggers)/([A-Za-z0-9/_-]+)"),
         prefixed("AKIA|ASIA", r"[A-Z0-9]{16}\b"),
@@ -267,9 +267,21 @@ impl Redactor {
     pub fn field<'t>(&self, key: &str, value: &'t str) -> Cow<'t, str> {
         if is_secret_name(key) && !value.is_empty() && !value.starts_with(TOKEN_PREFIX) && !is_harmless(key, value) {
             self.token("secret", value).into()
-        } else {
+        } else if self.custom.is_none() {
             self.text(value)
+        } else {
+            let clean = self.text(value);
+            self.by_custom_name(key, &clean).map_or(clean, Cow::Owned)
         }
+    }
+
+    /// What the user's patterns leave of the value in `key=value`, since logfmt is split before it comes here.
+    fn by_custom_name(&self, key: &str, value: &str) -> Option<String> {
+        let pair = format!("{key}={value}");
+        let clean = self.replace(self.custom.as_ref()?, &[], &pair);
+        let (name, assignment) = (&pair[..=key.len()], &pair[key.len()..]);
+        (!clean.ends_with(assignment))
+            .then(|| clean.strip_prefix(name).map_or_else(|| self.token("custom", value), String::from))
     }
 
     /// The token for a named whole number, if it needs one.
@@ -277,6 +289,9 @@ impl Redactor {
     pub fn integer(&self, key: &str, value: i64) -> Option<String> {
         if is_secret_name(key) && !is_harmless(key, "") {
             return Some(self.token("secret", &value.to_string()));
+        }
+        if let Some(clean) = self.custom.as_ref().and_then(|_| self.by_custom_name(key, &value.to_string())) {
+            return Some(clean);
         }
         let digits = (value >= 10_i64.pow(13)).then(|| value.to_string())?;
         is_card_number(&digits).then(|| self.token("card", &digits))

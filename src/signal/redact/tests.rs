@@ -135,3 +135,21 @@ fn a_secret_that_is_learned_later_is_hidden_with_the_earlier_ones() {
     let clean = redactor.text("second-phrase first-phrase-longer");
     assert!(!clean.contains("phrase") && !clean.contains("longer"), "{clean}");
 }
+
+#[test]
+fn a_users_pattern_that_names_a_field_hides_it_once_the_line_is_split() {
+    let redactor = Redactor::new(b"k", &[], &[r"customer=(\w+)".into(), r"badge=\d+".into()]).unwrap();
+    assert_eq!(format!("customer={}", redactor.field("customer", "C42 left")), redactor.text("customer=C42 left"));
+    assert!(redactor.integer("badge", 42).is_some_and(|token| token.starts_with("[redacted-custom-")));
+    assert_eq!((redactor.field("order", "C42"), redactor.integer("order", 42)), ("C42".into(), None));
+}
+
+#[test]
+fn a_signature_is_hidden_wherever_it_stands_in_a_query() {
+    let signature = "0123456789abcdef~ghij";
+    for query in ["sig={}&se=1", "/f?Expires=1&Signature={}", "/f?X-Amz-Signature={}"] {
+        let text = query.replace("{}", signature);
+        let clean = Redactor::for_tests().field("url.query", &text).into_owned();
+        assert!(!clean.contains("0123") && !clean.contains("ghij"), "{clean}");
+    }
+}
