@@ -9,7 +9,7 @@ use crate::detect::{Clock, Detector};
 use crate::domain::{Finding, counted};
 use crate::ingest::input::{Input, Merge, Reading};
 use crate::settings::Settings;
-use crate::signal::{Batch, Kind, Time};
+use crate::signal::{Batch, Kind, Time, Zone};
 use crate::store::files;
 
 const MAX_COMPLAINTS: usize = 20;
@@ -25,6 +25,9 @@ pub struct Inputs {
     /// The service of input that does not name one
     #[arg(long, value_name = "NAME", default_value = "", hide_default_value = true)]
     service: String,
+    /// The time zone of log lines that name none, such as Europe/Berlin
+    #[arg(long, value_name = "ZONE", default_value = "UTC")]
+    timezone: Zone,
 }
 
 /// How many parts of the input could not be read. The rest was.
@@ -96,6 +99,7 @@ impl Inputs {
             redactor: &redactor,
             repositories: crate::ingest::repositories(&settings.service),
             service: &self.service,
+            zone: &self.timezone,
             known_services: settings.service.keys().cloned().collect(),
             now: Time::now(),
             progress: &|bytes| progress.inc(bytes),

@@ -112,6 +112,7 @@ pub struct Detector {
     pruned_at: Time,
     setback: Setback,
     warned_of_clocks_at: Time,
+    warned_of_age_at: Time,
     scratch: Vec<u8>,
 }
 
@@ -135,6 +136,7 @@ impl Detector {
             pruned_at: Time::UNSET,
             setback: Setback::default(),
             warned_of_clocks_at: Time::UNSET,
+            warned_of_age_at: Time::UNSET,
             scratch: Vec::new(),
         })
     }
@@ -173,6 +175,7 @@ impl Detector {
         let mut teller = Teller { service: &id, now: batch.received, settings: &self.settings, out: gathering };
         let span_service = if batch.kind == Kind::Span { traces.key_of(batch) } else { 0 };
         let (oldest, mut is_alive, mut to_review) = (batch.received - self.settings.max_age, false, Vec::new());
+        let mut old_time = None;
         for record in batch.records() {
             let Ok(record) = record else {
                 self.skipped.unreadable += 1;
@@ -181,7 +184,9 @@ impl Detector {
             // An alert's time is when it began, which may be long ago; that it is sent means that it holds.
             let is_fresh = record.time >= oldest || batch.kind == Kind::Alert;
             let is_ruled = is_fresh && watches.observe(&self.rules, &pass, &record, &mut self.room.watches, out);
-            self.skipped.too_old += u64::from(!is_fresh);
+            if !is_fresh {
+                (self.skipped.too_old, old_time) = (self.skipped.too_old + 1, Some(record.time));
+            }
             let is_setup = concerns.observe(&pass, &record, is_fresh, &mut self.room.concerns);
             if is_setup {
                 continue;
@@ -214,6 +219,23 @@ impl Detector {
         }
         for (record, may_open) in to_review {
             self.memory.review(batch, &record, may_open, &self.catalog, &self.settings);
+        }
+        if let Some(time) = old_time {
+            self.warn_of_age(batch, time);
+        }
+    }
+
+    /// Old chat and changes are imported on purpose. Old telemetry may be a wrong clock or zone, which hides faults.
+    fn warn_of_age(&mut self, batch: &Batch, time: Time) {
+        let is_telemetry = matches!(batch.kind, Kind::Log | Kind::Metric | Kind::Span);
+        if is_telemetry && batch.received.since(self.warned_of_age_at) >= setback::WARN_EVERY {
+            self.warned_of_age_at = batch.received;
+            tracing::warn!(
+                "{:?} sent a {} from {time:.0}, which is older than detect.max_age and can open no incident; \
+                 unless that is a backlog, check the sender's clock and, for log lines, the `timezone`",
+                batch.service_id().to_string(),
+                batch.kind
+            );
         }
     }
 

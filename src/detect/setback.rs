@@ -12,7 +12,7 @@ use crate::signal::Time;
 const FAR: Duration = Duration::from_secs(600);
 /// One late batch, or one slow node among others, does not show that the time went back.
 const CONFIRMED_AFTER: Duration = Duration::from_secs(30);
-const WARN_EVERY: Duration = Duration::from_secs(3600);
+pub const WARN_EVERY: Duration = Duration::from_secs(3600);
 
 pub fn is_far_ahead(time: Time, of: Time) -> bool {
     time.since(of) > FAR

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::civil::Weekday;
-use jiff::tz::TimeZone;
+
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
 use super::Board;
 use crate::domain::{Draft, EventData, Globs, Problems, Silence};
-use crate::signal::{ServiceId, Time, words};
+use crate::signal::{ServiceId, Time, Zone, words};
 
 const MAX_SILENCES: usize = 1000;
 const DAY: Duration = Duration::from_secs(86_400);
@@ -31,8 +31,7 @@ pub struct Window {
     length: Option<Duration>,
     /// By default, all.
     days: Vec<Day>,
-    /// An IANA name. By default, UTC.
-    timezone: Option<String>,
+    timezone: Zone,
 }
 
 impl Window {
@@ -50,15 +49,11 @@ impl Window {
             _ => false,
         };
         problems.require(is_whole, &key, "needs either `from` and a later `until`, or `at` and a `for` of up to 7d");
-        problems.require(self.zone().is_some(), format!("{key}.timezone"), "must be a name such as Europe/Berlin");
-    }
-
-    fn zone(&self) -> Option<TimeZone> {
-        self.timezone.as_ref().map_or(Some(TimeZone::UTC), |name| TimeZone::get(name).ok())
     }
 
     fn is_open(&self, now: Time) -> bool {
-        let Some(((at, length), zone)) = self.at.zip(self.length).zip(self.zone()) else {
+        let Zone(zone) = &self.timezone;
+        let Some((at, length)) = self.at.zip(self.length) else {
             return self.from.zip(self.until).is_some_and(|(from, until)| (from..until).contains(&now));
         };
         let is_its_day = |day: Weekday| {

@@ -39,6 +39,12 @@ impl Door {
         }
     }
 
+    /// For a source that stores patiently: until NATS has said how large a message may be, it could make a batch
+    /// that no later try would get in. Returns false if told to stop first.
+    pub async fn until_open(&self, stop: &CancellationToken) -> bool {
+        persist(|| async { self.bus.is_ready().then_some(()).ok_or(()) }, stop).await
+    }
+
     pub fn batcher(&self) -> Batcher<'_> {
         Batcher::new(&self.redactor, Time::now(), self.bus.max_message_bytes())
     }

@@ -61,7 +61,7 @@ impl Journal {
 
     pub async fn follow(mut self, door: Arc<Door>, stop: CancellationToken) {
         let since = Time::now();
-        while !stop.is_cancelled() {
+        while !stop.is_cancelled() && door.until_open(&stop).await {
             let ended = self.read(since, &door, &stop).await;
             if let Err(error) = self.save().and(ended) {
                 tracing::warn!("journal.{}: {error:#}", self.name);

@@ -13,7 +13,7 @@ use super::door::delivery_id;
 use super::formats::logs::{LogReader, MAX_LINE_BYTES};
 use super::formats::surrogates;
 use super::request::{Refusal, limit_values, media_type, off_the_runtime};
-use crate::signal::{Batcher, Signal, Time, without_bom};
+use crate::signal::{Batcher, Signal, Time, Zone, without_bom};
 
 const MAX_VALUES: usize = 2_000_000;
 
@@ -35,8 +35,11 @@ pub async fn receive(
         if media_type(&headers).ends_with("msgpack") {
             return Err(Refusal::unsupported("MessagePack is not read; in Fluent Bit, set `format json_lines`"));
         }
+        let zone = Some(parameter("timezone")).filter(|name| !name.is_empty()).map(|name| name.parse::<Zone>());
+        let zone = zone.transpose().map_err(|error| Refusal::malformed(format!("timezone: {error}")))?;
         let payload = receiver.memory.read(&headers, body, receiver.max_body_bytes).await?;
-        let (reader, environment) = (LogReader::new("http", &parameter("service")), parameter("environment"));
+        let reader = LogReader::new("http", &parameter("service")).in_zone(&zone.unwrap_or_default().0);
+        let environment = parameter("environment");
         let mut sink = Sink {
             batcher: receiver.door.batcher(),
             environment: &environment,

@@ -28,7 +28,7 @@ pub use owned::Signal;
 pub use partition::{no_outlines, outlines, partition_of, read_outlines};
 pub use record::{Attribute, Attributes, Kind, Level, MetricType, Record, SpanKind, Value};
 pub use redact::{Redactor, is_secret_name};
-pub use time::Time;
+pub use time::{Time, Zone};
 pub use words::Words;
 pub(crate) use words::words;
 

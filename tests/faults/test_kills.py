@@ -70,3 +70,15 @@ def test_a_kill_in_any_phase_repeats_no_action_and_loses_no_resolve(bench, phase
     assert (len(fleet.runs()), len(fleet.runs("undo"))) == (1, phase == "undoing")
     fleet.check_acted_once(daemon)
     check_published(daemon, broker)
+
+
+def test_what_a_killed_daemon_had_taken_comes_again_before_the_queue_picks(bench):
+    broker = bench.broker()
+    daemon = bench.daemon(broker, "")
+    daemon.stop()
+    broker.publish("sentinel.inject.incident", {"service": "grave", "summary": "by hand", "severity": "critical"})
+    assert b"grave" in broker.take_unfinished("INJECT", "inject-incident")
+    broker.publish("sentinel.inject.incident", {"service": "slight", "summary": "by hand", "severity": "low"})
+    daemon.start()
+
+    assert [event["service"] for event in daemon.until("incident.escalated", count=2)] == ["grave", "slight"]

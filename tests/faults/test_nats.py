@@ -9,6 +9,7 @@ from rig import telemetry
 from rig.audit import check_published
 from rig.load import deliver
 from rig.processes import PATIENCE, eventually
+from rig.relay import PullLosingRelay
 from rig.web import request
 
 
@@ -60,6 +61,17 @@ def test_windows_and_waiting_events_outlast_an_emptied_nats(bench):
     check_published(daemon, broker, first_unsent)
 
 
+def test_a_pull_that_nats_drops_is_made_again_and_is_no_outage(bench):
+    broker, fleet = bench.broker(), bench.fleet
+    relay = bench.keep(PullLosingRelay(broker.servers[0]))
+    daemon = bench.daemon(None, f"nats.url = '{relay.url}'\n" + fleet.settings())
+    daemon.until("incident.resolved", fleet.break_one())
+    readers = [b"SENTINEL_SIGNALS.detect-0", b"SENTINEL_FINDINGS.findings"]
+    eventually("each reader to go on after a lost pull", lambda: all(relay.lost[it] >= 2 for it in readers))
+
+    assert "cannot read" not in daemon.log.read_text()
+
+
 def narrow_connection(port):
     """Its buffers fill after little data."""
     connection = socket.socket()
@@ -101,3 +113,18 @@ def test_stalled_subscribers_hold_up_nothing_and_one_that_wakes_misses_no_event(
     heard = (line.removeprefix(b"data: ").rstrip() for line in waking if line.startswith(b"data: "))
     assert [next(heard) for _ in entries] == entries
     daemon.stop()
+
+
+def test_a_tail_that_starts_before_nats_keeps_to_its_small_max_payload(bench):
+    broker, log, limits = bench.broker(), bench.folder / "app.log", bench.folder / "nats.conf"
+    [server] = broker.servers
+    server.kill()
+    log.write_text("".join(f"INFO line {number} of a backlog\n" for number in range(20_000)))
+    limits.write_text("max_payload: 131072\n")
+    daemon = bench.node("daemon", broker, f"tail.app.path = '{log}'\n")
+    daemon.launch()
+    eventually("the daemon to listen", lambda: request(daemon.admin, "/healthz").status == 200)
+    server.flags = ["-c", str(limits)]
+    server.start()
+
+    eventually("every line", lambda: daemon.metric("signals_processed_total") == 20_000)

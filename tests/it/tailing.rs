@@ -106,3 +106,35 @@ async fn the_log_route_takes_lines_json_lines_and_arrays_and_a_bad_line_loses_no
     ]);
     assert_eq!(json!(told), expected);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_line_between_the_copy_and_the_cut_does_not_have_the_copy_read_again() {
+    let daemon = Daemon::start(None, TAIL).await;
+    let (live, copy) = (daemon.path("app.log"), daemon.path("app.log.1"));
+    append(&daemon, &(0..100).map(|n| format!("INFO before the copy {n}\n")).collect::<String>());
+    daemon.until_processed(100).await;
+    fs::copy(&live, &copy).unwrap();
+    append(&daemon, "INFO before the cut\n");
+    daemon.until_processed(101).await;
+    File::create(&live).unwrap();
+    let state = || fs::read(daemon.path("data/tail-shop.state")).unwrap();
+    // Two saves are a second apart, and the copy is found within a quarter of one.
+    for (count, line) in [(102, "INFO after\n"), (103, "INFO later\n"), (104, "INFO last\n")] {
+        let before = state();
+        append(&daemon, line);
+        daemon.until_processed(count).await;
+        eventually("a save", async || (state() != before).then_some(())).await;
+    }
+    assert_eq!(daemon.metric("signals_received_total").await, 104);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn local_times_are_read_in_the_zone_that_is_given() {
+    let daemon = Daemon::start(None, &format!("{TAIL}\ntimezone = 'America/New_York'")).await;
+    let (tap, line) = (daemon.tap().await, "2026-01-01 22:04:05,000 ERROR no stock\n");
+    append(&daemon, line);
+    let post = async |zone| daemon.post(&format!("/ingest/logs?timezone={zone}")).body(line).send().await.unwrap();
+    assert_eq!((post("America/New_York").await.status().as_u16(), post("Gotham").await.status().as_u16()), (200, 400));
+    let signals = eventually("both lines", async || Some(tap()).filter(|signals| signals.len() == 2)).await;
+    assert!(signals.iter().all(|signal| signal["time"] == "2026-01-02T03:04:05Z"), "{signals:?}");
+}

@@ -41,6 +41,9 @@ pub async fn follow(
             return;
         }
     };
+    if !door.until_open(&stop).await {
+        return;
+    }
     let (sender, mut receiver) = mpsc::channel(MAX_QUEUED);
     let mut watches = JoinSet::new();
     for scope in scopes(&settings, &observer) {

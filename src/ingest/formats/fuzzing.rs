@@ -79,7 +79,8 @@ fn structured_logs(runs: u64) {
 quick_and_long!(times, 5000, 300_000);
 fn times(runs: u64) {
     fuzz_text(runs, samples::TIMES, |text| {
-        let prefixes = [timestamps::prefix(text, NOW), timestamps::klog_prefix(text, NOW)];
+        let calendar = timestamps::Calendar { now: NOW, zone: &jiff::tz::TimeZone::UTC };
+        let prefixes = [timestamps::prefix(text, calendar), timestamps::klog_prefix(text, calendar)];
         assert!(prefixes.iter().flatten().all(|(_, rest)| text.ends_with(*rest) && rest.len() < text.len()));
         let whole = timestamps::parse(text);
         assert_eq!(timestamps::from_json(&Json::from(text)), whole.filter(|time| !time.is_unset()));

@@ -1,9 +1,9 @@
-//! Times as senders and loggers spell them. One without a zone is UTC.
+//! Times as senders and loggers spell them. One without a zone is in its writer's, or else UTC.
 
 use std::time::Duration;
 
 use jiff::civil::DateTime;
-use jiff::tz::Offset;
+use jiff::tz::{Offset, TimeZone};
 use serde_json::Value as Json;
 
 use crate::signal::Time;
@@ -52,20 +52,35 @@ const ZONES: [(&str, i32); 17] = [
 /// Each names several zones. No time is better than one that is hours out.
 const AMBIGUOUS_ZONES: [&str; 3] = ["CST", "IST", "BST"];
 
-/// Reads a whole string. `01/02/2026` could be either of two days, so it gives `None`.
+/// Supplies what a stamp leaves out.
+#[derive(Clone, Copy)]
+pub struct Calendar<'a> {
+    pub now: Time,
+    pub zone: &'a TimeZone,
+}
+
 pub fn parse(text: &str) -> Option<Time> {
+    parse_in(text, &TimeZone::UTC)
+}
+
+pub fn from_json(value: &Json) -> Option<Time> {
+    from_json_in(value, &TimeZone::UTC)
+}
+
+/// Reads a whole string. `01/02/2026` could be either of two days, so it gives `None`.
+fn parse_in(text: &str, zone: &TimeZone) -> Option<Time> {
     let text = text.trim();
     let mut scan = Scan(text);
     let Some(stamp) = scan.stamp() else { return epoch(text) };
     // A zone's name may follow its offset: Go's `+0100 CET`, a mail's `+0100 (CET)`, Java's `+01:00[Europe/Paris]`.
     let complete = scan.0.is_empty() || (stamp.offset.is_some() && scan.0.starts_with([' ', '[']));
-    stamp.in_year(stamp.year.filter(|_| complete)?)
+    stamp.in_year(stamp.year.filter(|_| complete)?, zone)
 }
 
 /// Reads a string or a number. The start of 1970 and anything before it stand for "never", and give `None`.
-pub fn from_json(value: &Json) -> Option<Time> {
+pub fn from_json_in(value: &Json, zone: &TimeZone) -> Option<Time> {
     let time = match value {
-        Json::String(text) => parse(text),
+        Json::String(text) => parse_in(text, zone),
         Json::Number(number) => match number.as_i64() {
             Some(whole) => by_magnitude(whole, 0),
             // A float's shortest decimal form is what the sender wrote; multiplying would add noise.
@@ -76,20 +91,20 @@ pub fn from_json(value: &Json) -> Option<Time> {
     time.filter(|time| !time.is_unset())
 }
 
-/// The date and time of day that `text` starts with, and what follows. A missing year comes from `now`.
-pub fn prefix(text: &str, now: Time) -> Option<(Time, &str)> {
+/// The date and time of day that `text` starts with, and what follows.
+pub fn prefix<'t>(text: &'t str, calendar: Calendar) -> Option<(Time, &'t str)> {
     let mut scan = Scan(text);
     let stamp = scan.stamp().filter(|stamp| stamp.clock.is_some())?;
-    Some((stamp.near(now)?, scan.0))
+    Some((stamp.near(calendar)?, scan.0))
 }
 
 /// As [`prefix`], for klog's `0102 03:04:05.678901`.
-pub fn klog_prefix(text: &str, now: Time) -> Option<(Time, &str)> {
+pub fn klog_prefix<'t>(text: &'t str, calendar: Calendar) -> Option<(Time, &'t str)> {
     let mut scan = Scan(text);
     let (month, day) = (scan.number(2, 2)?, scan.number(2, 2)?);
     scan.one_of(" ")?;
     let stamp = Stamp { clock: Some(scan.clock()?), ..Stamp::on(None, month, day) };
-    Some((stamp.near(now)?, scan.0))
+    Some((stamp.near(calendar)?, scan.0))
 }
 
 fn epoch(text: &str) -> Option<Time> {
@@ -138,22 +153,27 @@ impl Stamp {
         Stamp { year, month, day, clock: None, offset: None }
     }
 
-    fn in_year(self, year: i16) -> Option<Time> {
+    fn in_year(self, year: i16, zone: &TimeZone) -> Option<Time> {
         let Clock { hour, minute, second, nanos } = self.clock.unwrap_or_default();
         let second = if second == 60 { 59 } else { second };
         // Each of these was read from at most two digits.
         let [month, day, hour, minute, second] = [self.month, self.day, hour, minute, second].map(|part| part as i8);
         let civil = DateTime::new(year, month, day, hour, minute, second, nanos).ok()?;
-        Offset::from_seconds(self.offset.unwrap_or(0)).ok()?.to_timestamp(civil).ok().map(Time::from)
+        let instant = match self.offset {
+            Some(seconds) => Offset::from_seconds(seconds).ok()?.to_timestamp(civil),
+            // In the hour that is lived twice, the earlier reading would make live lines too old.
+            None => zone.to_ambiguous_timestamp(civil).later(),
+        };
+        instant.ok().map(Time::from)
     }
 
-    fn near(self, now: Time) -> Option<Time> {
+    fn near(self, Calendar { now, zone }: Calendar) -> Option<Time> {
         if let Some(year) = self.year {
-            return self.in_year(year);
+            return self.in_year(year, zone);
         }
         let latest = now + MAX_AHEAD;
         let year = Offset::UTC.to_datetime(latest.timestamp()).year();
-        (0..=MAX_YEARS_BACK).filter_map(|back| self.in_year(year - back)).find(|time| *time <= latest)
+        (0..=MAX_YEARS_BACK).filter_map(|back| self.in_year(year - back, zone)).find(|time| *time <= latest)
     }
 }
 

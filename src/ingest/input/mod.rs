@@ -19,7 +19,7 @@ use super::formats::{
 };
 use super::{Repositories, injected};
 use crate::domain::did_you_mean;
-use crate::signal::{Batch, Batcher, Kind, Redactor, Signal, Time, UNKNOWN_SERVICE, Words, without_bom, words};
+use crate::signal::{Batch, Batcher, Kind, Redactor, Signal, Time, UNKNOWN_SERVICE, Words, Zone, without_bom, words};
 pub use merge::Merge;
 
 words!(Format {
@@ -108,6 +108,8 @@ pub struct Reading<'a> {
     pub repositories: Repositories,
     /// For input that does not name itself.
     pub service: &'a str,
+    /// For log lines whose times name none.
+    pub zone: &'a Zone,
     /// Declared, or met so far.
     pub known_services: BTreeSet<String>,
     pub now: Time,
@@ -135,6 +137,10 @@ impl<'a> Reading<'a> {
 
     fn problem(&mut self, input: &Input, problem: &str) {
         (self.complain)(format!("{}: {}", input.path.display(), self.redactor.text(problem)));
+    }
+
+    fn log_reader(&self) -> LogReader {
+        LogReader::new("log", self.service).in_zone(&self.zone.0)
     }
 
     fn batcher(&self) -> Batcher<'a> {
@@ -176,7 +182,7 @@ impl<'a> Reading<'a> {
         if begins_array_of_records(source.fill_buf()?) {
             return self.documents(input, source);
         }
-        let (mut reader, mut last_time) = (LogReader::new("log", self.service), Time::UNSET);
+        let (mut reader, mut last_time) = (self.log_reader(), Time::UNSET);
         loop {
             let (chunk, mut signals) = (source.fill_buf().map(|chunk| chunk.to_vec()), Vec::new());
             match &chunk {
@@ -257,7 +263,7 @@ impl<'a> Reading<'a> {
         let document: Json = serde_json::from_str(&surrogates::mend(&String::from_utf8_lossy(bytes)))
             .map_err(|error| format!("not JSON: {error}"))?;
         let one = |document: &Json| match input.format {
-            Format::Log => Ok(vec![LogReader::new("log", self.service).read_json(document.clone(), self.now)]),
+            Format::Log => Ok(vec![self.log_reader().read_json(document.clone(), self.now)]),
             Format::Github => github::signals(&input.event, document, &[], &self.repositories),
             Format::Gitlab => gitlab::signals(document, &self.repositories),
             Format::Slack => slack::signals(document),

@@ -47,6 +47,10 @@ impl Place {
         Place { inode: metadata.ino(), offset: if at_its_end { metadata.len() } else { 0 }, ..Place::default() }
     }
 
+    pub fn at_most(self, offset: u64) -> Place {
+        Place { offset: self.offset.min(offset), ..self }
+    }
+
     /// Whether the file begins with the bytes that this place's file began with. Never for an empty one.
     pub fn begins(&self, file: &File) -> bool {
         self.head_length > 0 && bytes_at(file, 0, self.head_length).is_some_and(|head| xxh3_64(&head) == self.head_hash)

@@ -13,6 +13,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
@@ -20,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 use super::Door;
 use super::formats::logs::LogReader;
 use crate::domain::Problems;
-use crate::signal::{Signal, Time, Value, words};
+use crate::signal::{Signal, Time, Value, Zone, words};
 use crate::store::files;
 use file::{Followed, Place, Read};
 
@@ -45,9 +46,16 @@ pub struct TailSettings {
     /// Where to begin in the files that are there at the very first start.
     #[serde(default)]
     from: Start,
+    /// Of times that name none. By default, this machine's.
+    timezone: Option<Zone>,
 }
 
 impl TailSettings {
+    fn reader(&self) -> LogReader {
+        let zone = self.timezone.clone().map_or_else(TimeZone::system, |zone| zone.0);
+        LogReader::new("tail", &self.service).in_zone(&zone)
+    }
+
     pub fn check(&self, name: &str, problems: &mut Problems) {
         if let Err(error) = glob::Pattern::new(&self.path) {
             problems.add(format!("tail.{name}.path"), format!("not a glob: {}", error.msg));
@@ -111,13 +119,15 @@ impl Tail {
 
     /// Blocks its thread until told to stop.
     pub fn follow(mut self, runtime: &Handle, stop: &CancellationToken) {
+        if !runtime.block_on(self.door.until_open(stop)) {
+            return;
+        }
         let (mut buffer, mut signals) = (vec![0; CHUNK_BYTES], Vec::new());
         let (mut scanned_at, mut saved_at) = (Instant::now(), Instant::now());
         while !stop.is_cancelled() {
             let mut all_at_end = true;
             for index in 0..self.followed.len() {
-                let (file, service) = (&mut self.followed[index], &self.settings.service);
-                match file.read(&mut buffer, || LogReader::new("tail", service), &mut signals) {
+                match self.followed[index].read(&mut buffer, || self.settings.reader(), &mut signals) {
                     Ok(Read::AtEnd) => {}
                     Ok(Read::More) => all_at_end = false,
                     Ok(Read::Truncated(old)) => self.unclaimed.push(old),
@@ -229,12 +239,13 @@ impl Tail {
             Some(index) => self.unclaimed.remove(index),
             // A copy may still be being written, and its original is about to be cut.
             None if is_leftover && (metadata.len() == 0 || self.is_being_copied(&file, path)) => return Ok(()),
-            None => match self.unclaimed.iter().rposition(continues).filter(|_| is_leftover) {
-                Some(index) => self.unclaimed.remove(index),
+            None => match self.unclaimed.iter().rposition(|place| is_leftover && place.begins(&file)) {
+                // The original may have grown, and been read, between the copy and the cut.
+                Some(index) => self.unclaimed.remove(index).at_most(metadata.len()),
                 None => Place::start_of(metadata, skip_to_end),
             },
         };
-        self.followed.push(Followed::new(path.into(), file, place, LogReader::new("tail", &self.settings.service))?);
+        self.followed.push(Followed::new(path.into(), file, place, self.settings.reader())?);
         Ok(())
     }
 

@@ -77,6 +77,11 @@ class Broker:
 
         self._ask(f"a publish on {subject}", send)
 
+    def take_unfinished(self, stream: str, consumer: str) -> bytes:
+        """Takes a message as a reader would that then dies."""
+        subject = f"$JS.API.CONSUMER.MSG.NEXT.SENTINEL_{stream}.{consumer}"
+        return self._ask(f"a message for {consumer}", lambda client: client.request(subject, b"1", old_style=True)).data
+
     def info(self, stream: str) -> nats.js.api.StreamInfo:
         return self._ask(stream, lambda client: client.jetstream().stream_info(f"SENTINEL_{stream}", ">"))
 

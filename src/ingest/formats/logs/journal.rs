@@ -1,5 +1,6 @@
 //! Entries of the systemd journal, as `journalctl -o json` and shippers write them.
 
+use jiff::tz::TimeZone;
 use serde_json::Value as Json;
 
 use super::entry::{Entry, Fields};
@@ -28,10 +29,10 @@ pub fn is_entry(fields: &Fields) -> bool {
 }
 
 /// `line` is the body of an entry with no message, as one over 4 KiB is without `journalctl --all`.
-pub fn read(mut fields: Fields, line: &str) -> Entry {
+pub fn read(mut fields: Fields, line: &str, zone: &TimeZone) -> Entry {
     let mut entry = Entry::of(fields.take(&["MESSAGE", "message"], message).unwrap_or_else(|| line.into()));
     let stamped = fields.take(&["__REALTIME_TIMESTAMP"], timestamps::from_json);
-    entry.time = stamped.unwrap_or_else(|| structured::take_time(&mut fields));
+    entry.time = stamped.unwrap_or_else(|| structured::take_time(&mut fields, zone));
     let priority = |value: &Json| value.as_u64().or_else(|| value.as_str()?.parse().ok());
     entry.level = fields.take(&["PRIORITY"], priority).and_then(levels::from_priority);
     let unit = UNIT_KEYS.iter().find_map(|key| fields.text(key));

@@ -14,8 +14,10 @@ mod structured;
 mod syslog;
 mod wrappers;
 
+use jiff::tz::TimeZone;
 use serde_json::Value as Json;
 
+use super::timestamps::Calendar;
 use crate::signal::{Level, Signal, Time, clip};
 use entry::Entry;
 use lines::{RawLine, Splitter};
@@ -39,8 +41,15 @@ pub struct LogReader {
 impl LogReader {
     /// With an empty `service`, each line names its own.
     pub fn new(source: &str, service: &str) -> LogReader {
-        let records = Records { source: source.into(), service: service.into(), pieces: None, held: None };
+        let records =
+            Records { source: source.into(), service: service.into(), zone: TimeZone::UTC, pieces: None, held: None };
         LogReader { splitter: Splitter::default(), records }
+    }
+
+    /// For times that name no zone.
+    pub fn in_zone(mut self, zone: &TimeZone) -> LogReader {
+        self.records.zone = zone.clone();
+        self
     }
 
     /// Takes the next bytes, cut anywhere. The last record may be held, since a stack trace could follow.
@@ -75,7 +84,8 @@ impl LogReader {
             Json::String(text) => lines::tidy(text),
             other => other.to_string(),
         };
-        self.records.signal(Line::open(text, now).read(now))
+        let calendar = self.records.calendar(now);
+        self.records.signal(Line::open(text, calendar).read(calendar))
     }
 }
 
@@ -109,14 +119,19 @@ impl Held {
 struct Records {
     source: String,
     service: String,
+    zone: TimeZone,
     /// The start of a line that a container runtime split.
     pieces: Option<Placed>,
     held: Option<Held>,
 }
 
 impl Records {
+    fn calendar(&self, now: Time) -> Calendar<'_> {
+        Calendar { now, zone: &self.zone }
+    }
+
     fn take_raw(&mut self, raw: RawLine, now: Time, out: &mut Vec<Signal>) {
-        let mut line = Line::open(raw.text, now);
+        let mut line = Line::open(raw.text, self.calendar(now));
         line.entry.truncated = raw.truncated;
         let more = line.form == Form::Piece;
         match &mut self.pieces {
@@ -157,7 +172,7 @@ impl Records {
         }
         if line.form == Form::Record {
             self.flush(out);
-            out.push(self.signal(line.read(now)));
+            out.push(self.signal(line.read(self.calendar(now))));
             return;
         }
         let writer = line.entry.writer();
@@ -177,7 +192,7 @@ impl Records {
         }
         self.flush(out);
         let (trace, level) = overflow.unwrap_or_else(|| (Trace::begun_by(text), None));
-        let mut entry = line.read(now);
+        let mut entry = line.read(self.calendar(now));
         entry.level = level.or(entry.level);
         self.held = Some(Held { entry, start, writer, lines: 1, trace });
     }

@@ -2,20 +2,23 @@
 
 use super::entry::Entry;
 use super::{levels, logfmt, structured};
-use crate::ingest::formats::timestamps;
+use crate::ingest::formats::timestamps::{self, Calendar};
 use crate::signal::{Level, Time};
 
-pub fn read(text: String, now: Time) -> Entry {
-    let known = logfmt::fields(&text).map(structured::read).or_else(|| klog(&text, now)).or_else(|| access(&text, now));
+pub fn read(text: String, calendar: Calendar) -> Entry {
+    let known = logfmt::fields(&text)
+        .map(|fields| structured::read(fields, calendar.zone))
+        .or_else(|| klog(&text, calendar))
+        .or_else(|| access(&text, calendar));
     match known {
         Some(entry) if entry.body.is_empty() => Entry { body: text, ..entry },
         Some(entry) => entry,
-        None => Entry { time: time_in(&text, now), level: levels::level_in(&text), ..Entry::of(text) },
+        None => Entry { time: time_in(&text, calendar), level: levels::level_in(&text), ..Entry::of(text) },
     }
 }
 
 /// The time at the start of the line or just after its level. One further on is part of the message.
-pub fn time_in(text: &str, now: Time) -> Time {
+pub fn time_in(text: &str, calendar: Calendar) -> Time {
     let marks = [' ', '\t', '[', ']', '(', '<', '>', '|', ':', ',', '-'];
     let text = text.trim_start_matches(marks);
     let after_level = || {
@@ -24,15 +27,15 @@ pub fn time_in(text: &str, now: Time) -> Time {
         if word.len() != 1 && levels::from_word(word).is_none() {
             return None;
         }
-        timestamps::prefix(rest.trim_start_matches(marks), now)
+        timestamps::prefix(rest.trim_start_matches(marks), calendar)
     };
-    timestamps::prefix(text, now).or_else(after_level).map_or(Time::UNSET, |(time, _)| time)
+    timestamps::prefix(text, calendar).or_else(after_level).map_or(Time::UNSET, |(time, _)| time)
 }
 
 /// `E0102 03:04:05.678901 THREAD FILE:LINE] MESSAGE`
-fn klog(text: &str, now: Time) -> Option<Entry> {
+fn klog(text: &str, calendar: Calendar) -> Option<Entry> {
     let level = levels::in_klog(text)?;
-    let (time, rest) = timestamps::klog_prefix(text.get(1..)?, now)?;
+    let (time, rest) = timestamps::klog_prefix(text.get(1..)?, calendar)?;
     let (header, message) = rest.split_once("] ")?;
     let (file, line) = header.rsplit(' ').next()?.rsplit_once(':')?;
     let mut entry = Entry { time, level: Some(level), ..Entry::of(message) };
@@ -42,10 +45,10 @@ fn klog(text: &str, now: Time) -> Option<Entry> {
 }
 
 /// `CLIENT IDENTITY USER [TIME] "REQUEST" STATUS BYTES`, then `"REFERRER" "AGENT"` in the combined format.
-fn access(text: &str, now: Time) -> Option<Entry> {
+fn access(text: &str, calendar: Calendar) -> Option<Entry> {
     let mut words = text.splitn(4, ' ');
     let (client, rest) = (words.next()?, words.nth(2)?);
-    let (time, rest) = timestamps::prefix(rest.strip_prefix('[')?, now)?;
+    let (time, rest) = timestamps::prefix(rest.strip_prefix('[')?, calendar)?;
     let (request, rest) = logfmt::quoted(rest.strip_prefix("] ")?)?;
     let mut words = rest.trim_start().splitn(3, ' ');
     let status: u16 = words.next()?.parse().ok()?;

@@ -1,5 +1,6 @@
 //! The message, time and level among the fields of a JSON or logfmt line, by common loggers' names for them.
 
+use jiff::tz::TimeZone;
 use serde_json::Value as Json;
 
 use super::entry::{Entry, Fields};
@@ -56,8 +57,8 @@ const STACK_KEYS: [&str; 11] = [
 const EARLIEST: Time = Time::from_secs(631_152_000);
 
 /// The body is empty if no field holds a message.
-pub fn read(mut fields: Fields) -> Entry {
-    let time = take_time(&mut fields);
+pub fn read(mut fields: Fields, zone: &TimeZone) -> Entry {
+    let time = take_time(&mut fields, zone);
     let mut level = fields.take(&LEVEL_KEYS, levels::from_json);
     let mut body = fields.take(&MESSAGE_KEYS, text).unwrap_or_default();
     let stack = fields.take(&STACK_KEYS, |value| text(value).filter(|stack| stack.contains(char::is_whitespace)));
@@ -76,8 +77,10 @@ pub fn read(mut fields: Fields) -> Entry {
     Entry { time, level, body, fields, program, truncated: false }
 }
 
-pub fn take_time(fields: &mut Fields) -> Time {
-    fields.take(&TIME_KEYS, |value| timestamps::from_json(value).filter(|time| *time >= EARLIEST)).unwrap_or_default()
+pub fn take_time(fields: &mut Fields, zone: &TimeZone) -> Time {
+    fields
+        .take(&TIME_KEYS, |value| timestamps::from_json_in(value, zone).filter(|time| *time >= EARLIEST))
+        .unwrap_or_default()
 }
 
 fn text(value: &Json) -> Option<String> {

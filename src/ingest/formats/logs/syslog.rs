@@ -2,16 +2,16 @@
 
 use super::entry::{Entry, Fields};
 use super::{levels, logfmt};
-use crate::ingest::formats::timestamps;
+use crate::ingest::formats::timestamps::{self, Calendar};
 use crate::signal::{Level, Time};
 
 const MAX_PRIORITY: u64 = 191;
 
-pub fn read(text: &str, now: Time) -> Option<Entry> {
+pub fn read(text: &str, calendar: Calendar) -> Option<Entry> {
     let Some((priority, rest)) = priority(text) else {
-        return has_file_stamp(text).then(|| traditional(text, now)).flatten();
+        return has_file_stamp(text).then(|| traditional(text, calendar)).flatten();
     };
-    let entry = rfc5424(rest).or_else(|| traditional(rest, now)).or_else(|| without_host(rest, now));
+    let entry = rfc5424(rest).or_else(|| traditional(rest, calendar)).or_else(|| without_host(rest, calendar));
     Some(Entry { level: levels::from_priority(priority % 8), ..entry.unwrap_or_else(|| Entry::of(rest)) })
 }
 
@@ -38,8 +38,8 @@ fn is_name(word: &str, marks: &[u8]) -> bool {
 }
 
 /// `TIME HOST TAG[PID]: MESSAGE`
-fn traditional(text: &str, now: Time) -> Option<Entry> {
-    let (time, rest) = timestamps::prefix(text, now)?;
+fn traditional(text: &str, calendar: Calendar) -> Option<Entry> {
+    let (time, rest) = timestamps::prefix(text, calendar)?;
     let (host, rest) = rest.strip_prefix(' ')?.split_once(' ')?;
     if !is_name(host, b".-_:") || host.ends_with(':') {
         return None;
@@ -49,8 +49,8 @@ fn traditional(text: &str, now: Time) -> Option<Entry> {
     Some(entry)
 }
 
-fn without_host(text: &str, now: Time) -> Option<Entry> {
-    let (time, rest) = timestamps::prefix(text, now)?;
+fn without_host(text: &str, calendar: Calendar) -> Option<Entry> {
+    let (time, rest) = timestamps::prefix(text, calendar)?;
     tagged(rest.strip_prefix(' ')?, time)
 }
 

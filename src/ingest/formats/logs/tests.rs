@@ -217,3 +217,20 @@ fn a_message_cut_inside_a_surrogate_pair_keeps_its_fields() {
     let signal = one(r#"{"level":"error","service":"cart","msg":"cut \ud83d"}"#);
     assert_eq!((signal.service.as_str(), signal.body.as_str()), ("cart", "cut \u{fffd}"));
 }
+
+#[test]
+fn a_time_that_names_no_zone_is_in_the_readers() {
+    let zone = TimeZone::posix("EST5EDT,M3.2.0,M11.1.0").unwrap();
+    for (line, expected) in [
+        ("2026-01-01 22:04:05,000 ERROR no stock", STAMP),
+        (r#"{"asctime":"2026-01-01 22:04:05","msg":"no stock"}"#, STAMP),
+        (r#"time="2026-01-01 22:04:05" msg=gone"#, STAMP),
+        ("Jan  1 22:04:05 web1 cart[7]: no stock", STAMP),
+        ("E0101 22:04:05.000000 7 cart.go:12] no stock", STAMP),
+        ("2026-01-02T03:04:05Z ERROR no stock", STAMP),
+        ("2025-11-02 01:30:00 INFO the hour that comes twice", "2025-11-02T06:30:00Z"),
+    ] {
+        let signal = LogReader::new("test", "").in_zone(&zone).read_json(line.into(), now());
+        assert_eq!(signal.time, at(expected), "{line}");
+    }
+}

@@ -1,11 +1,12 @@
 //! What runtimes, system loggers and shippers put around a program's line.
 
+use jiff::tz::TimeZone;
 use serde_json::{Map, Value as Json};
 
 use super::entry::{Entry, Fields};
 use super::{journal, lines, plain, structured, syslog};
-use crate::ingest::formats::{surrogates, timestamps};
-use crate::signal::Time;
+use crate::ingest::formats::surrogates;
+use crate::ingest::formats::timestamps::{self, Calendar};
 
 /// As when a shipper sends a CRI line that holds a syslog line.
 const MAX_WRAPPERS: usize = 3;
@@ -39,11 +40,11 @@ pub struct Line {
 
 impl Line {
     /// Takes off the outermost wrapper.
-    pub fn open(text: String, now: Time) -> Line {
+    pub fn open(text: String, calendar: Calendar) -> Line {
         let opened = if text.trim_start().starts_with('{') {
-            json(&text)
+            json(&text, calendar.zone)
         } else {
-            cri(&text).or_else(|| syslog::read(&text, now).map(|entry| Line { entry, form: Form::Stamped }))
+            cri(&text).or_else(|| syslog::read(&text, calendar).map(|entry| Line { entry, form: Form::Stamped }))
         };
         let Some(mut line) = opened else { return Line { entry: Entry::of(text), form: Form::Bare } };
         if line.form != Form::Piece {
@@ -52,18 +53,20 @@ impl Line {
         line
     }
 
-    pub fn read(self, now: Time) -> Entry {
-        self.read_within(MAX_WRAPPERS, now)
+    pub fn read(self, calendar: Calendar) -> Entry {
+        self.read_within(MAX_WRAPPERS, calendar)
     }
 
-    fn read_within(self, wrappers: usize, now: Time) -> Entry {
+    fn read_within(self, wrappers: usize, calendar: Calendar) -> Entry {
         let Line { entry: mut outer, form } = self;
         let inner = match form {
-            Form::Record if outer.time.is_unset() => return Entry { time: plain::time_in(&outer.body, now), ..outer },
+            Form::Record if outer.time.is_unset() => {
+                return Entry { time: plain::time_in(&outer.body, calendar), ..outer };
+            }
             Form::Record => return outer,
-            Form::Bare => return Entry { truncated: outer.truncated, ..plain::read(outer.body, now) },
-            _ if wrappers <= 1 => plain::read(outer.body, now),
-            _ => Line::open(outer.body, now).read_within(wrappers - 1, now),
+            Form::Bare => return Entry { truncated: outer.truncated, ..plain::read(outer.body, calendar) },
+            _ if wrappers <= 1 => plain::read(outer.body, calendar),
+            _ => Line::open(outer.body, calendar).read_within(wrappers - 1, calendar),
         };
         let inner_time = outer.time.is_unset() || (form == Form::Shipped && !inner.time.is_unset());
         outer.fields.append(inner.fields);
@@ -79,18 +82,18 @@ impl Line {
     }
 }
 
-fn json(text: &str) -> Option<Line> {
+fn json(text: &str, zone: &TimeZone) -> Option<Line> {
     let fields = Fields::from_object(serde_json::from_str::<Map<String, Json>>(&surrogates::mend(text)).ok()?);
     if journal::is_entry(&fields) {
         let form = if fields.text("CONTAINER_PARTIAL_MESSAGE") == Some("true") { Form::Piece } else { Form::Stamped };
-        return Some(Line { entry: journal::read(fields, text), form });
+        return Some(Line { entry: journal::read(fields, text, zone), form });
     }
     let carried = fields.text("log").or_else(|| fields.text("message"));
     let carries_line = carried.is_some();
     let is_piece = fields.text("log").is_some_and(|log| log.len() >= DOCKER_PIECE_BYTES && !log.ends_with('\n'));
     let from_container = matches!(fields.text("stream"), Some("stdout" | "stderr"));
     let is_blank = carried.is_some_and(|line| line.trim_start().is_empty());
-    let mut entry = structured::read(fields);
+    let mut entry = structured::read(fields, zone);
     let form = if !carries_line || entry.level.is_some() || (is_blank && !from_container) {
         Form::Record
     } else if !from_container {

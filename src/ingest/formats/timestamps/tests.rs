@@ -81,8 +81,15 @@ fn a_missing_year_is_the_latest_that_fits() {
         ("Jan  1 00:30:00 web1", "2025-12-31T23:30:00Z", "2026-01-01T00:30:00Z"),
         ("Feb 29 01:00:00 web1", "2026-06-01T00:00:00Z", "2024-02-29T01:00:00Z"),
     ] {
-        assert_eq!(prefix(text, at(now)), Some((at(expected), " web1")), "{text}");
+        assert_eq!(
+            prefix(text, Calendar { now: at(now), zone: &TimeZone::UTC }),
+            Some((at(expected), " web1")),
+            "{text}"
+        );
     }
     let now = at("2026-06-01T00:00:00Z");
-    assert_eq!(klog_prefix("0102 03:04:05.5 7", now), Some((at("2026-01-02T03:04:05.5Z"), " 7")));
+    assert_eq!(
+        klog_prefix("0102 03:04:05.5 7", Calendar { now, zone: &TimeZone::UTC }),
+        Some((at("2026-01-02T03:04:05.5Z"), " 7"))
+    );
 }
