@@ -125,6 +125,10 @@ impl Detector {
         services.retain(|service, memory| {
             memory.watches.prune(&self.rules, now);
             let mut teller = Teller { service, now, settings: &self.settings, out: gathering };
+            // New settings come with a new detector, so once is enough.
+            if !has_counted {
+                memory.learned.forget_ignored(&mut teller);
+            }
             self.skipped.series_shed +=
                 memory.learned.prune(&memory.heard, has_counted && short_of_series, &mut teller);
             self.skipped.templates_shed += memory.learned.templates.prune(now, has_counted && short_of_templates);

@@ -261,6 +261,17 @@ impl Learned {
         }
     }
 
+    /// Forgets the series that were learned before `ignore_metrics` named them.
+    pub fn forget_ignored(&mut self, teller: &mut Teller) {
+        self.series.retain(|_, series| {
+            let is_ignored = teller.settings.anomalies.ignore_metrics.matches(metric_of(&series.label));
+            if is_ignored {
+                series.clear(Detector::Metric, teller);
+            }
+            !is_ignored
+        });
+    }
+
     /// Forgets what has been idle: for a day, or when room is short for a few of its own intervals.
     /// Returns how many series were shed for room.
     pub fn prune(&mut self, heard: &Cadence, is_short_of_room: bool, teller: &mut Teller) -> u64 {
@@ -334,6 +345,12 @@ fn new_series(batch: &Batch, record: &Record) -> Series {
     let instance =
         INSTANCE_KEYS.iter().find_map(|key| batch.resource.text(key)).map(|name| format!(" on {}", clip(&name, 80)));
     Series::new(format!("{}{suffix}{}", series_label(record), instance.unwrap_or_default()), traits)
+}
+
+/// The name in a label that `new_series` made. It may hold spaces.
+fn metric_of(label: &str) -> &str {
+    let name = label.split_once('{').or_else(|| label.rsplit_once(" on ")).map_or(label, |(name, _)| name);
+    [" a second", " (mean)", " (p95)"].into_iter().find_map(|suffix| name.strip_suffix(suffix)).unwrap_or(name)
 }
 
 #[cfg(test)]

@@ -133,9 +133,13 @@ impl Series {
     /// Clears what it was firing, if it has gone while its service lives on.
     pub fn expire(&mut self, service_heard: Time, level: Detector, teller: &mut Teller) {
         if self.is_firing() && service_heard.since(self.heard.last) > GONE_AFTER.max(self.heard.gap_or_assumed() * 10) {
-            teller.tell(level, &self.label, &mut self.departed, None, teller.now);
-            teller.tell(Detector::Climb, &self.label, &mut self.climbing, None, teller.now);
+            self.clear(level, teller);
         }
+    }
+
+    pub fn clear(&mut self, level: Detector, teller: &mut Teller) {
+        teller.tell(level, &self.label, &mut self.departed, None, teller.now);
+        teller.tell(Detector::Climb, &self.label, &mut self.climbing, None, teller.now);
     }
 
     /// How far its latest value is from normal, in rough spreads.

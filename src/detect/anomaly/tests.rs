@@ -202,3 +202,23 @@ fn a_note_keeps_only_so_many_services() {
     bench.send(0, Signal::new(Kind::Change, "test").attribute("services", "db,".repeat(1000)));
     assert_eq!(bench.detector.evidence("", None).notes[0].services.len(), super::MAX_SERVICES_A_NOTE);
 }
+
+#[test]
+fn a_metric_that_is_ignored_after_it_was_learned_is_cleared_and_forgotten() {
+    let mut bench = play("queue depth", 10, 40, |step| if step < 30 { 20.0 } else { 900.0 });
+    let mut fresh = Bench::with_rules(json!({})).detector;
+    fresh.settings.anomalies.ignore_metrics = serde_json::from_value(json!("queue depth")).unwrap();
+    bench.detector.reconfigure(fresh);
+    bench.send_all(400, "one", [Signal { name: "queue depth".into(), ..gauge(900.0) }, gauge(1.0)]);
+    bench.detector.finish(&mut bench.findings);
+    assert_eq!(bench.changes(), [(320, true), (400, false)]);
+    let left: Vec<_> = bench.detector.evidence("", None).series.into_iter().map(|series| series.label).collect();
+    assert_eq!(left, ["disk on one"]);
+}
+
+#[test]
+fn a_label_gives_back_the_name_of_its_metric() {
+    for label in ["a b", "a b on pod", "a b a second", "a b (p95) on pod", "a b{c=d on e} (mean) on pod"] {
+        assert_eq!(super::metric_of(label), "a b", "{label}");
+    }
+}
