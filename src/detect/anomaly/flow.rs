@@ -15,6 +15,8 @@ const ENOUGH: f64 = 10.0;
 const PATIENCE: Bucket = 6;
 /// Requests are counted over this many buckets, since exporters send them in lumps.
 const COUNTED: Bucket = 3;
+/// A request that began up to this many buckets before the last judged one still joins a sample.
+const SLOWEST: Bucket = 30;
 /// Less is not worth an incident: a share of requests, and milliseconds.
 const LEAST_ERRORS: f32 = 0.05;
 const LEAST_LATENCY: f32 = 20.0;
@@ -46,9 +48,13 @@ impl FlowWatch {
         now.since(self.series.iter().map(|series| series.heard.last).fold(bucket_start(self.judged), Time::max))
     }
 
-    /// Buckets come in order; a late one is evidence only.
+    /// A span is in the bucket of its start, so slow requests and timeouts come late. They join the next
+    /// sample, but not the count, where an exporter that catches up would look like a surge.
     pub fn take(&mut self, bucket: Bucket, sums: SpanSums, teller: &mut Teller) {
         if bucket <= self.judged {
+            if self.judged - bucket <= SLOWEST {
+                self.sample.1 += sums;
+            }
             return;
         }
         let [count, errors, latency] = &mut self.series;

@@ -222,3 +222,27 @@ fn a_label_gives_back_the_name_of_its_metric() {
         assert_eq!(super::metric_of(label), "a b", "{label}");
     }
 }
+
+#[test]
+fn timeouts_among_fast_requests_raise_the_failed_share_and_not_the_count() {
+    let mut bench = bench();
+    for second in 0..500_i64 {
+        let request = |n: i64| {
+            let (began, millis, level) =
+                if n < 5 { (second, 10.0, Level::Info) } else { (second - 30, 30_000.0, Level::Error) };
+            Signal {
+                time: at(began),
+                level,
+                trace_id: ((second * 10 + n + 1) as u128).to_le_bytes().into(),
+                span_id: vec![1; 8],
+                parent_span_id: vec![0; 8],
+                value: Some(millis),
+                ..Signal::new(Kind::Span, "test")
+            }
+        };
+        let requests = if second < 400 { 5 } else { 10 };
+        bench.send_all(second, "one", (0..requests).map(request));
+    }
+    let fired = |series: &str| bench.findings.iter().any(|it| it.firing && it.condition.series == series);
+    assert!(fired("the failed share of requests") && !fired("the count of requests in 30s"), "{:?}", bench.findings);
+}

@@ -65,7 +65,7 @@ impl Seen {
         traces.settle(now);
         for (service, callee, buckets) in traces.take_flows(traces.settled_before(now)) {
             for (bucket, sums) in buckets {
-                // As in a `FlowWatch`, what comes after a bucket was judged does not count.
+                // As in a `FlowWatch`'s count, what comes after a bucket was judged is left out.
                 self.flows.entry((format!("{service} to {callee}"), bucket)).or_insert(sums);
             }
         }
