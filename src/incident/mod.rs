@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::domain::{Draft, Finding, Incident, IncidentId, Origin, Phase, Problems, ResolvedBy};
+use crate::domain::{Draft, Finding, Incident, IncidentId, Phase, Problems, ResolvedBy};
 use crate::signal::Time;
 pub use case::{Case, Refusal};
 pub use silence::{Silences, Window};
@@ -61,8 +61,8 @@ pub struct Cooldown {
 
 impl Cooldown {
     /// Its sender may not tell of it again, so it is kept for as long as a silence lasts.
-    fn holds_an_alert(&self) -> bool {
-        self.held.iter().any(|held| held.condition.origin == Origin::Alert)
+    fn holds_what_is_told_once(&self) -> bool {
+        self.held.iter().any(|held| triage::is_told_once(&held.condition))
     }
 }
 
@@ -163,9 +163,9 @@ impl Board {
         let Some(cleared_at) = incident.conditions.iter().map(|watched| watched.heard_at).max() else { return };
         let by_itself = incident.resolution.as_ref().is_some_and(|resolution| resolution.by == ResolvedBy::Itself);
         for key in triage::keys_of(incident) {
-            // An alert that a silence kept out of this incident is still firing.
+            // An alert or advisory that a silence kept out of this incident is still firing.
             let mut held = self.cooldowns.remove(&key).map(|earlier| earlier.held).unwrap_or_default();
-            held.retain(|held| held.condition.origin == Origin::Alert);
+            held.retain(|held| triage::is_told_once(&held.condition));
             let cooldown = Cooldown {
                 until: now + incident.cooldown,
                 incident: incident.clone(),
@@ -186,11 +186,11 @@ impl Board {
             self.update(id, now, |case| case.expire_approval());
         }
         self.follow_clock_back(now);
-        self.release_held_alerts(now);
+        self.release_held(now);
         self.end_overflow(now);
         let forgotten = self
             .cooldowns
-            .extract_if(.., |_, cooldown| cooldown.until + KEEP_COOLDOWN < now && !cooldown.holds_an_alert());
+            .extract_if(.., |_, cooldown| cooldown.until + KEEP_COOLDOWN < now && !cooldown.holds_what_is_told_once());
         self.touched_cooldowns.extend(forgotten.map(|(key, _)| key));
     }
 

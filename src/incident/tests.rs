@@ -149,6 +149,18 @@ fn a_silenced_alert_opens_at_the_end_of_a_long_silence_unless_it_has_resolved() 
 }
 
 #[test]
+fn a_silenced_advisory_opens_at_the_end_of_a_long_silence_unless_it_was_closed() {
+    let advisory = |id: &str, second: i64, firing: bool| {
+        let about = crate::domain::About::Advisory { id: id.into(), attack: None };
+        Finding { condition: about.condition(&ServiceId::new("cart", "")), ..finding("cart", second, firing) }
+    };
+    let mut board = silenced_until(10_000);
+    assert_eq!(play(&mut board, [advisory("a", 1, true), advisory("b", 2, true), advisory("b", 50, false)]), (0, 0));
+    [9000, 10_000].into_iter().for_each(|second| board.tick(at(second)));
+    assert_eq!(board.open().map(|it| it.conditions[0].condition.group.as_str()).collect::<Vec<_>>(), ["a"]);
+}
+
+#[test]
 fn an_escalated_warning_is_planned_again_when_it_grows() {
     let mut board = board();
     play(&mut board, [finding("a", 0, true)]);

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use super::{Board, Cooldown, cascade};
 use crate::domain::{
-    Condition, Draft, EventData, Finding, Incident, IncidentId, Injection, Origin, Phase, ResolvedBy, Severity,
-    own_service,
+    ConcernKind, Condition, Draft, EventData, Finding, Incident, IncidentId, Injection, Origin, Phase, ResolvedBy,
+    Severity, own_service,
 };
 use crate::signal::{ServiceId, Time};
 
@@ -33,6 +33,12 @@ pub(super) fn keys_of(incident: &Incident) -> BTreeSet<String> {
     incident.conditions.iter().map(|watched| key_of(&watched.condition)).chain(aftermath).collect()
 }
 
+/// Rules tell again of a fault that outlasts its cooldown or its silence. An alert's sender may not for hours,
+/// and an advisory is never told again.
+pub(super) fn is_told_once(condition: &Condition) -> bool {
+    condition.origin == Origin::Alert || ConcernKind::of(condition) == Some(ConcernKind::Advisory)
+}
+
 impl Board {
     pub fn triage(&mut self, finding: &Finding, now: Time) {
         let key = key_of(&finding.condition);
@@ -48,8 +54,8 @@ impl Board {
             && !home.is_some_and(is_known)
             && (self.is_silenced(service, rule, now) || self.is_own_doing(finding, now))
         {
-            if *origin == Origin::Alert {
-                self.hold_alert(key, finding, now);
+            if is_told_once(&finding.condition) {
+                self.hold(key, finding, now);
             }
             return;
         }
@@ -139,8 +145,8 @@ impl Board {
         });
     }
 
-    /// A silenced alert waits as one does whose cooldown is over.
-    fn hold_alert(&mut self, key: String, finding: &Finding, now: Time) {
+    /// A silenced Finding waits as one does whose cooldown is over.
+    fn hold(&mut self, key: String, finding: &Finding, now: Time) {
         if self.cooldowns.len() >= MAX_COOLDOWNS_FOR_HOLDING && !self.cooldowns.contains_key(&key) {
             return;
         }
@@ -155,12 +161,12 @@ impl Board {
         self.touched_cooldowns.insert(key);
     }
 
-    /// Rules tell again of a fault that outlasts its cooldown or its silence. An alert's sender may not, for hours.
-    pub(super) fn release_held_alerts(&mut self, now: Time) {
+    /// Triages again what is told once, when its cooldown and its silence are over.
+    pub(super) fn release_held(&mut self, now: Time) {
         let over = self.cooldowns.values().filter(|cooldown| cooldown.until <= now);
         let held = over.flat_map(|cooldown| &cooldown.held).filter(|held| {
-            let Condition { origin, service, rule, .. } = &held.condition;
-            *origin == Origin::Alert && !self.is_silenced(service, rule, now)
+            let Condition { service, rule, .. } = &held.condition;
+            is_told_once(&held.condition) && !self.is_silenced(service, rule, now)
         });
         for finding in held.take(self.max_open.saturating_sub(self.open.len())).cloned().collect::<Vec<_>>() {
             self.triage(&finding, now);
