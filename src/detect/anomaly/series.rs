@@ -167,6 +167,16 @@ impl Series {
             && self.label[..without_instance(&self.label)] == old.label[..without_instance(&old.label)]
     }
 
+    /// A successor may have learned the fault as its normal, so its points must satisfy `old` too.
+    fn healthy_in_place_of(&self, old: &Series) -> Option<Time> {
+        let Some(last_bad) = self.points.iter().rposition(|(_, value)| old.excess(f64::from(*value)) > 0.0) else {
+            return self.healthy_from;
+        };
+        // Points are in the sender's time, so only their distance is used.
+        let seconds = self.points.back()?.0.saturating_sub(self.points.get(last_bad + 1)?.0);
+        self.healthy_from.map(|from| from.max(self.heard.last - Duration::from_secs(seconds.into())))
+    }
+
     /// Judges `reporter`, which is this series or its successor, by this one's baseline.
     pub fn read(
         &self,
@@ -179,8 +189,9 @@ impl Series {
         let Some(value) = reporter.baseline.value() else { return reading };
         (reading.value, reading.silent) = (Some(value), reporter.heard.is_silent(now));
         reading.last_sample = Some(reporter.heard.last).filter(|last| *last > check.since);
-        reading.healthy_since =
-            reporter.healthy_from.filter(|_| self.excess(value) <= 0.0).map(|from| from.max(check.since));
+        let healthy_from =
+            if std::ptr::eq(self, reporter) { self.healthy_from } else { reporter.healthy_in_place_of(self) };
+        reading.healthy_since = healthy_from.filter(|_| self.excess(value) <= 0.0).map(|from| from.max(check.since));
         reading.worse = before.is_some_and(|before| self.excess(value) > self.excess(before).max(0.0) * 2.0);
         reading.standing = match reporter.is_firing() || self.excess(value) > 0.0 {
             true if !reporter.heard.is_stale(now) => Standing::Firing,

@@ -246,3 +246,14 @@ fn timeouts_among_fast_requests_raise_the_failed_share_and_not_the_count() {
     let fired = |series: &str| bench.findings.iter().any(|it| it.firing && it.condition.series == series);
     assert!(fired("the failed share of requests") && !fired("the count of requests in 30s"), "{:?}", bench.findings);
 }
+
+#[test]
+fn a_successor_is_healthy_only_since_it_came_back_to_the_old_baseline() {
+    let mut bench = play("disk", 10, 36, |step| if step < 30 { 20.0 } else { 900.0 });
+    (36..40).for_each(|step| bench.send_all(step * 10, "two", [gauge(900.0)]));
+    assert_eq!(bench.read(355, 390).healthy_since, None);
+    for second in [400, 410] {
+        bench.send_all(second, "two", [gauge(20.0)]);
+        assert_eq!(bench.read(355, second).healthy_since, Some(at(400)));
+    }
+}
