@@ -206,7 +206,7 @@ impl Templates {
         };
         (reading.last_sample, reading.silent) =
             (Some(service.last).filter(|last| *last > check.since), service.is_silent(now));
-        let in_minute = template.in_minute_to(bucket_of(now));
+        let in_minute = template.in_minute_to(template.bucket_at(now));
         let is_quiet = in_minute < template.bar / 2;
         reading.value = Some(in_minute.into());
         reading.healthy_since = Some(if is_quiet { check.since } else { template.received.max(check.since) })
@@ -221,6 +221,11 @@ impl Templates {
 }
 
 impl Template {
+    /// The bucket that its lines have reached at a time of receipt, however late they arrive.
+    fn bucket_at(&self, time: Time) -> Bucket {
+        self.counts.newest() + bucket_of(time).saturating_sub(bucket_of(self.received))
+    }
+
     fn in_minute_to(&self, last: Bucket) -> u32 {
         let minute = self
             .counts
@@ -236,11 +241,7 @@ impl Template {
         let newest = self.counts.newest();
         let is_new = self.first >= first_logged + WARM_UP && newest < self.first + 5 * MINUTE;
         // A pattern has stopped only if the service has been heard since.
-        let as_of = if self.firing.is_some() {
-            newest + bucket_of(service_heard).saturating_sub(bucket_of(self.received))
-        } else {
-            newest
-        };
+        let as_of = if self.firing.is_some() { self.bucket_at(service_heard) } else { newest };
         let count = self.in_minute_to(as_of);
         let is_over = |firing: Firing| count < self.bar / 2 || teller.now.since(firing.began) > ACCEPT;
         let fires = match self.firing {

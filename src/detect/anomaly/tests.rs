@@ -2,6 +2,7 @@ use serde_json::json;
 
 use super::templates::write_template;
 use crate::detect::tests::{Bench, at, gauge, log};
+use crate::domain::Standing;
 use crate::signal::{Kind, Level, Signal};
 
 fn bench() -> Bench {
@@ -256,4 +257,20 @@ fn a_successor_is_healthy_only_since_it_came_back_to_the_old_baseline() {
         bench.send_all(second, "two", [gauge(20.0)]);
         assert_eq!(bench.read(355, second).healthy_since, Some(at(400)));
     }
+}
+
+#[test]
+fn errors_that_arrive_late_are_not_healthy_until_they_stop() {
+    let mut bench = bench();
+    let send = |bench: &mut Bench, second: i64, level: Level| {
+        bench.send(second, Signal { time: at(second - 120), level, ..log("disk is read-only") });
+    };
+    for second in (0..=800).step_by(5) {
+        send(&mut bench, second, if second < 600 { Level::Info } else { Level::Error });
+    }
+    let reading = bench.read(700, 800);
+    assert_eq!((reading.standing, reading.healthy_since), (Standing::Firing, None));
+    (805..=900).step_by(5).for_each(|second| send(&mut bench, second, Level::Info));
+    let reading = bench.read(800, 900);
+    assert_eq!((reading.standing, reading.healthy_since), (Standing::Clear, Some(at(800))));
 }
