@@ -24,12 +24,17 @@ pub struct Silence {
     has_metrics: bool,
     /// Not counting those that fired.
     longest_pause: Duration,
+    /// When it was first heard after it last missed reports.
+    back_at: Time,
     pub firing: Option<Firing>,
 }
 
 impl Silence {
     /// Called before `heard` learns of this batch.
     pub fn hear(&mut self, heard: &Cadence, is_metric: bool, listening_since: Time, teller: &mut Teller) {
+        if heard.is_silent(teller.now) {
+            self.back_at = teller.now;
+        }
         if self.firing.is_some() {
             teller.tell(Detector::Silence, "", &mut self.firing, None, teller.now);
         } else if !heard.last.is_unset() {
@@ -65,8 +70,11 @@ impl Silence {
         } else {
             Standing::Unknown
         };
-        let (last_sample, healthy_since) =
-            if is_back && !heard.is_silent(now) { (heard.last, Some(check.since)) } else { (now, None) };
+        let (last_sample, healthy_since) = if is_back && !heard.is_silent(now) {
+            (heard.last, Some(self.back_at.max(check.since)))
+        } else {
+            (now, None)
+        };
         Reading {
             standing,
             last_sample: Some(last_sample),

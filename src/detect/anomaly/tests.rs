@@ -274,3 +274,14 @@ fn errors_that_arrive_late_are_not_healthy_until_they_stop() {
     let reading = bench.read(800, 900);
     assert_eq!((reading.standing, reading.healthy_since), (Standing::Clear, Some(at(800))));
 }
+
+#[test]
+fn a_silent_service_is_healthy_only_since_it_last_came_back() {
+    let mut bench = play("disk", 10, 30, |_| 1.0);
+    (291..500).for_each(|second| bench.detector.tick(at(second), &mut bench.findings));
+    // The second pause is too short to fire.
+    for (second, back_at) in [(500, 500), (620, 620), (630, 620)] {
+        bench.send(second, gauge(1.0));
+        assert_eq!(bench.read(410, second).healthy_since, Some(at(back_at)));
+    }
+}
