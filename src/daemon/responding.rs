@@ -155,7 +155,8 @@ impl Responding {
     }
 
     pub fn buttons(&self) -> Router {
-        notify::slack_actions(&self.shared.settings.notify, self.mailbox.clone())
+        let current = self.shared.current.clone();
+        notify::slack_actions(move || current.borrow().notify.clone(), self.mailbox.clone())
     }
 
     pub fn start(mut self, intake: &mut Stage, stage: &mut Stage) {

@@ -27,9 +27,10 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_PRESSES_UNDER_WAY: usize = 64;
 
 type Refusal = (StatusCode, Json<Value>);
+type Destinations = BTreeMap<String, NotifySettings>;
 
 struct Buttons {
-    destinations: BTreeMap<String, NotifySettings>,
+    current: Box<dyn Fn() -> Destinations + Send + Sync>,
     mailbox: Mailbox,
     places: Arc<Semaphore>,
 }
@@ -45,10 +46,10 @@ struct Press {
     blocks: Vec<Value>,
 }
 
-pub fn slack_actions(destinations: &BTreeMap<String, NotifySettings>, mailbox: Mailbox) -> Router {
-    let mut destinations = destinations.clone();
-    destinations.retain(|name, settings| settings.kind(name) == Some(Kind::Slack) && settings.secret.is_some());
-    let buttons = Buttons { destinations, mailbox, places: Arc::new(Semaphore::new(MAX_PRESSES_UNDER_WAY)) };
+/// `current` is asked at each request, so that a reload changes who may approve.
+pub fn slack_actions(current: impl Fn() -> Destinations + Send + Sync + 'static, mailbox: Mailbox) -> Router {
+    let buttons =
+        Buttons { current: Box::new(current), mailbox, places: Arc::new(Semaphore::new(MAX_PRESSES_UNDER_WAY)) };
     Router::new().route("/webhooks/slack/actions", post(receive)).with_state(Arc::new(buttons))
 }
 
@@ -58,7 +59,9 @@ fn refusal(status: StatusCode, why: &str) -> Refusal {
 
 /// Slack gets its answer at once, and the person gets theirs through `response_url`.
 async fn receive(State(buttons): State<Arc<Buttons>>, headers: HeaderMap, body: Body) -> Result<StatusCode, Refusal> {
-    if buttons.destinations.is_empty() {
+    let mut destinations = (buttons.current)();
+    destinations.retain(|name, settings| settings.kind(name) == Some(Kind::Slack) && settings.secret.is_some());
+    if destinations.is_empty() {
         return Err(refusal(StatusCode::NOT_FOUND, "this route is off until a Slack destination has a `secret`"));
     }
     let body = tokio::time::timeout(BODY_TIMEOUT, to_bytes(body, MAX_BODY_BYTES))
@@ -70,12 +73,13 @@ async fn receive(State(buttons): State<Arc<Buttons>>, headers: HeaderMap, body: 
     if field("ssl_check").is_some_and(|value| value == "1") {
         return Ok(StatusCode::OK);
     }
-    let signers = buttons.signers(&headers, &body).map_err(|problem| refusal(StatusCode::UNAUTHORIZED, problem))?;
+    let signers =
+        signers(&destinations, &headers, &body).map_err(|problem| refusal(StatusCode::UNAUTHORIZED, problem))?;
     let payload = field("payload").and_then(|json| serde_json::from_str::<Value>(&json).ok());
     let payload = payload.ok_or_else(|| refusal(StatusCode::BAD_REQUEST, "expected a form with JSON in `payload`"))?;
     // The app may have other buttons and shortcuts.
     let Some(press) = Press::read(&payload) else { return Ok(StatusCode::OK) };
-    let settings = buttons.destinations.get(&press.destination).filter(|_| signers.contains(&press.destination));
+    let settings = destinations.get(&press.destination).filter(|_| signers.contains(&press.destination));
     let settings = settings.cloned().ok_or_else(|| refusal(StatusCode::FORBIDDEN, "the button is not this app's"))?;
     let place = buttons.places.clone().try_acquire_owned();
     let place = place.map_err(|_| refusal(StatusCode::SERVICE_UNAVAILABLE, "too many presses are under way"))?;
@@ -87,19 +91,17 @@ async fn receive(State(buttons): State<Arc<Buttons>>, headers: HeaderMap, body: 
     Ok(StatusCode::OK)
 }
 
-impl Buttons {
-    /// The destinations whose secret signed it. Those of one Slack app share a secret, but not their approvers.
-    fn signers(&self, headers: &HeaderMap, body: &[u8]) -> Result<Vec<String>, &'static str> {
-        let mut signers = Vec::new();
-        let mut problem = "";
-        for (name, settings) in &self.destinations {
-            match slack_signature(exposed(&settings.secret), headers, body, Time::now()) {
-                Ok(()) => signers.push(name.clone()),
-                Err(why) => problem = why,
-            }
+/// The destinations whose secret signed it. Those of one Slack app share a secret, but not their approvers.
+fn signers(destinations: &Destinations, headers: &HeaderMap, body: &[u8]) -> Result<Vec<String>, &'static str> {
+    let mut signers = Vec::new();
+    let mut problem = "";
+    for (name, settings) in destinations {
+        match slack_signature(exposed(&settings.secret), headers, body, Time::now()) {
+            Ok(()) => signers.push(name.clone()),
+            Err(why) => problem = why,
         }
-        if signers.is_empty() { Err(problem) } else { Ok(signers) }
     }
+    if signers.is_empty() { Err(problem) } else { Ok(signers) }
 }
 
 impl Press {

@@ -1,5 +1,6 @@
 //! Slack's Approve and Deny buttons.
 
+use rustix::process::Signal;
 use serde_json::{Value as Json, json};
 
 use super::services::{SIGNING_SECRET, Services, objects};
@@ -73,4 +74,27 @@ async fn a_button_works_once_for_a_listed_user_and_only_for_the_action_shown() {
     eventually("the warning", async || daemon.read("log").contains("response_url is not Slack's").then_some(())).await;
     assert!(unconfigured.accepted("response").is_empty());
     assert_eq!(daemon.read("ran"), "1\n");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_reload_turns_the_buttons_on_and_changes_their_secret_and_approvers() {
+    let services = Services::start().await;
+    let daemon = Daemon::start(None, "").await;
+    let button =
+        json!({"type": "button", "action_id": "approve", "text": {"text": "Approve"}, "value": "slack inc-1 0"});
+    let approve = press(&json!({"blocks": [button]}), "Approve", "U1ONCALL", &services);
+    assert_eq!(send(&daemon, SIGNING_SECRET, &approve).await, 404);
+
+    daemon.configure(&services.settings());
+    daemon.process.as_ref().unwrap().signal(Signal::HUP);
+    daemon.until(1, "settings.reloaded").await;
+    assert_eq!(send(&daemon, SIGNING_SECRET, &approve).await, 200);
+    services.until("response", "inc-1 is not open").await;
+
+    daemon.configure(&services.settings().replace(SIGNING_SECRET, "a-rotated-secret").replace("U1ONCALL", "U2OTHER"));
+    daemon.process.as_ref().unwrap().signal(Signal::HUP);
+    daemon.until(2, "settings.reloaded").await;
+    assert_eq!(send(&daemon, SIGNING_SECRET, &approve).await, 401);
+    assert_eq!(send(&daemon, "a-rotated-secret", &approve).await, 200);
+    services.until("response", "U1ONCALL is not listed").await;
 }
