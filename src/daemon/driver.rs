@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::FutureExt;
-use tokio::sync::{broadcast, mpsc, watch};
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::Shared;
 use crate::agents::Council;
 use crate::domain::Phase;
+use crate::notify::Alarms;
 use crate::respond::{Detection, Envelope, Input, Outcome, Responder, World};
 use crate::signal::{Time, Words};
 
@@ -28,7 +29,7 @@ pub struct Surroundings {
     pub council: watch::Receiver<Arc<Council>>,
     pub detection: Detection,
     pub log_size: watch::Sender<u64>,
-    pub alarms: broadcast::Sender<String>,
+    pub alarms: Alarms,
     /// From here on, no new work begins.
     pub wind_down: CancellationToken,
 }
@@ -136,14 +137,15 @@ impl Driver {
         if let Some(nats) = self.around.shared.bus.nats().cloned() {
             tokio::spawn(async move { nats.publish_event("audit.failed", None, alarm.to_string().into()).await });
         }
-        // There may be no destination.
-        let _ = self.around.alarms.send(reason);
+        self.around.alarms.raise(self.responder.store().log().origin(), &reason, Time::now());
     }
 
     fn show_state(&mut self) {
         let (counters, size) = (&self.around.shared.counters, self.responder.store().log().size());
         if self.failed_at.take_if(|(_, commits_then)| self.responder.store().commits() > *commits_then).is_some() {
             tracing::info!("the audit log can be written again");
+            counters.audit_failing.set(0);
+            self.around.alarms.end();
         }
         self.around.shared.health.turn_loop();
         self.around.log_size.send_if_modified(|known| std::mem::replace(known, size) != size);

@@ -192,7 +192,7 @@ impl Responding {
         inboxes.into_iter().map(start).collect()
     }
 
-    fn start_outputs(&self, outputs: &mut Stage, alarms: &broadcast::Sender<String>) -> Result<()> {
+    fn start_outputs(&self, outputs: &mut Stage, alarms: &notify::Alarms) -> Result<()> {
         let Shared { settings, bus, counters, .. } = &self.shared;
         let checkpoint_file = settings.data_dir.join(files::PUBLISHED_CHECKPOINT);
         let mut destinations = vec![Destination::Local { checkpoint_file, logged: self.logged }];
@@ -228,7 +228,7 @@ impl Responding {
             }
             self.try_claim().await?;
         }
-        let (mut inputs, mut outputs, alarms) = (Stage::default(), Stage::default(), broadcast::Sender::new(4));
+        let (mut inputs, mut outputs, alarms) = (Stage::default(), Stage::default(), notify::Alarms::default());
         self.start_outputs(&mut outputs, &alarms)?;
         let caught_up = self.start_inputs(&mut inputs);
         let Responding { council, shared, store, detection, letters, log_size, wind_down, .. } = self;

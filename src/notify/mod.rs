@@ -20,11 +20,12 @@ mod webhook;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use tokio::sync::{broadcast, watch};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::counters::Counters;
 use crate::store::SharedReader;
+pub use alarm::Alarms;
 pub use buttons::slack_actions;
 use destination::Destination;
 pub use heartbeat::{HeartbeatSettings, heartbeat};
@@ -37,7 +38,7 @@ pub struct Context {
     pub reader: SharedReader,
     pub log_size: watch::Receiver<u64>,
     /// Why the audit log cannot be written: the one thing that is told without being in it.
-    pub alarms: broadcast::Sender<String>,
+    pub alarms: Alarms,
     pub counters: Arc<Counters>,
 }
 
