@@ -149,6 +149,13 @@ impl Message {
         message.fact("Likely cause", story.cause.as_deref().unwrap_or_default());
         message.fact("Done", &story.done[story.done.len().saturating_sub(ATTEMPTS_TOLD)..].join("; "));
         message.add_news(id, &event.draft.data, story);
+        // An update that brings it into a destination's filters also tells what it waits for.
+        if let Some(pending) = &story.pending
+            && matches!(event.draft.data, EventData::IncidentUpdated { .. })
+            && topic != Topic::Raised
+        {
+            message.add_news(id, pending, story);
+        }
         message.commands.push(format!("sentinel incident show {id}"));
         message
     }

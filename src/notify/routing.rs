@@ -15,7 +15,10 @@ impl Route<'_> {
     pub fn news(&self, topic: Topic, before: &Story, after: &Story, told: bool) -> Option<Topic> {
         let topic = match topic {
             // It grew, or spread, into this destination's concern.
-            Topic::Raised if !told && !self.covers(before) && self.covers(after) => Topic::Opened,
+            Topic::Raised if !told && !self.covers(before) && self.covers(after) => {
+                let pending = after.pending.as_ref().and_then(Topic::of);
+                pending.filter(|_| self.leaves_out(Topic::Opened)).unwrap_or(Topic::Opened)
+            }
             Topic::Raised if after.severity <= before.severity => return None,
             Topic::Acknowledged if before.stage == Stage::Acknowledged => return None,
             topic => topic,
@@ -41,6 +44,10 @@ impl Route<'_> {
             (None, Kind::Slack) if self.settings.token.is_some() => true,
             (None, _) => !is_detail,
         }
+    }
+
+    fn leaves_out(&self, topic: Topic) -> bool {
+        self.settings.events.as_ref().is_some_and(|events| !events.contains(&topic))
     }
 
     fn covers(&self, story: &Story) -> bool {

@@ -80,6 +80,8 @@ pub struct Story {
     pub services: Vec<String>,
     pub severity: Severity,
     pub stage: Stage,
+    /// The request or escalation that waits for a person.
+    pub pending: Option<EventData>,
     pub summary: String,
     pub cause: Option<String>,
     /// A line for each attempt.
@@ -132,6 +134,11 @@ impl Story {
             _ if matches!(data, EventData::ActionStarted { .. }) => Stage::Automated,
             _ => self.stage,
         };
+        if matches!(data, EventData::ApprovalRequested { .. } | EventData::IncidentEscalated { .. }) {
+            self.pending = Some(data.clone());
+        } else if self.stage != Stage::NeedsPerson {
+            self.pending = None;
+        }
         self
     }
 

@@ -33,6 +33,10 @@ fn opened(severity: &str, summary: &str) -> EventData {
     )
 }
 
+fn escalated() -> EventData {
+    data("incident.escalated", json!({"reason": "no step", "severity": "medium", "summary": "slow", "tried": []}))
+}
+
 /// The topics that a destination hears, of one incident's Events.
 fn heard(name: &str, text: &str, events: &[EventData]) -> String {
     let settings = settings(text);
@@ -57,7 +61,7 @@ fn a_destination_hears_only_the_changes_that_concern_it() {
     let events = [
         opened("medium", "slow"),
         updated("still firing: acknowledged by nobody", Severity::Medium, &["cart"]),
-        data("incident.escalated", json!({"reason": "no step", "severity": "medium", "summary": "slow", "tried": []})),
+        escalated(),
         updated("severity raised", Severity::High, &["cart"]),
         updated("it has spread", Severity::High, &["cart", "web"]),
         updated("acknowledged by oncall", Severity::High, &["cart", "web"]),
@@ -80,6 +84,35 @@ fn a_destination_hears_only_the_changes_that_concern_it() {
     }
     assert_eq!(heard("pagerduty", "", &[opened("high", "fixed at once"), resolved.clone()]), "");
     assert_eq!(heard("pagerduty", "", &[opened("critical", "down"), resolved]), "opened resolved");
+}
+
+#[test]
+fn an_incident_that_enters_the_filters_brings_what_it_waits_for() {
+    let asked = EventData::ApprovalRequested {
+        tool: "restart".into(),
+        target: "cart".into(),
+        risk: Risk::Low,
+        description: String::new(),
+        preview: "restart cart".into(),
+        action_hash: "abc".into(),
+        reasons: Vec::new(),
+        expires_at: Time::from_secs(9),
+    };
+    let raised = updated("severity raised", Severity::High, &["cart"]);
+    let arrival = |events: &[EventData]| {
+        let story = events.iter().fold(Story::default(), |story, data| story.after(&event(data.clone())));
+        Message::about(IncidentId(1), Topic::Opened, &event(raised.clone()), &story, "origin", "checkpoint")
+    };
+    let waiting = [opened("medium", "slow"), asked.clone(), raised.clone()];
+    let stopped = [opened("medium", "slow"), escalated(), raised.clone()];
+    let taken = [opened("medium", "slow"), asked, updated("acknowledged by oncall", Severity::Medium, &["cart"])];
+    assert_eq!(arrival(&waiting).asks.as_deref(), Some("abc"));
+    assert!(arrival(&stopped).text().contains("Why it stopped: no step"));
+    assert!(arrival(&taken).asks.is_none());
+
+    let filters = "min_severity = 'high'\nevents = ['approval.requested', 'incident.escalated']";
+    assert_eq!(heard("teams", filters, &waiting), "approval.requested");
+    assert_eq!(heard("pagerduty", filters, &stopped), "escalated");
 }
 
 #[test]
