@@ -20,6 +20,8 @@ impl Route<'_> {
                 pending.filter(|_| self.leaves_out(Topic::Opened)).unwrap_or(Topic::Opened)
             }
             Topic::Raised if after.severity <= before.severity => return None,
+            // Only an escalation tells that a flapping incident is open again.
+            Topic::Escalated if before.stage == Stage::Resolved && self.leaves_out(Topic::Escalated) => Topic::Opened,
             Topic::Acknowledged if before.stage == Stage::Acknowledged => return None,
             topic => topic,
         };

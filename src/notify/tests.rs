@@ -33,6 +33,10 @@ fn opened(severity: &str, summary: &str) -> EventData {
     )
 }
 
+fn resolved() -> EventData {
+    data("incident.resolved", json!({"by": "itself", "attempts": 0, "repeats": 0, "note": ""}))
+}
+
 fn escalated() -> EventData {
     data("incident.escalated", json!({"reason": "no step", "severity": "medium", "summary": "slow", "tried": []}))
 }
@@ -57,7 +61,6 @@ fn heard(name: &str, text: &str, events: &[EventData]) -> String {
 
 #[test]
 fn a_destination_hears_only_the_changes_that_concern_it() {
-    let resolved = data("incident.resolved", json!({"by": "itself", "attempts": 0, "repeats": 0, "note": ""}));
     let events = [
         opened("medium", "slow"),
         updated("still firing: acknowledged by nobody", Severity::Medium, &["cart"]),
@@ -66,7 +69,7 @@ fn a_destination_hears_only_the_changes_that_concern_it() {
         updated("it has spread", Severity::High, &["cart", "web"]),
         updated("acknowledged by oncall", Severity::High, &["cart", "web"]),
         updated("acknowledged by oncall: again", Severity::High, &["cart", "web"]),
-        resolved.clone(),
+        resolved(),
         updated("it came back within its cooldown", Severity::High, &["cart", "web"]),
     ];
     for (name, text, expected) in [
@@ -82,8 +85,8 @@ fn a_destination_hears_only_the_changes_that_concern_it() {
     ] {
         assert_eq!(heard(name, text, &events), expected, "{name}: {text}");
     }
-    assert_eq!(heard("pagerduty", "", &[opened("high", "fixed at once"), resolved.clone()]), "");
-    assert_eq!(heard("pagerduty", "", &[opened("critical", "down"), resolved]), "opened resolved");
+    assert_eq!(heard("pagerduty", "", &[opened("high", "fixed at once"), resolved()]), "");
+    assert_eq!(heard("pagerduty", "", &[opened("critical", "down"), resolved()]), "opened resolved");
 }
 
 #[test]
@@ -113,6 +116,13 @@ fn an_incident_that_enters_the_filters_brings_what_it_waits_for() {
     let filters = "min_severity = 'high'\nevents = ['approval.requested', 'incident.escalated']";
     assert_eq!(heard("teams", filters, &waiting), "approval.requested");
     assert_eq!(heard("pagerduty", filters, &stopped), "escalated");
+}
+
+#[test]
+fn a_reopening_reaches_a_destination_that_hears_only_of_openings() {
+    let events = [opened("medium", "slow"), escalated(), resolved(), escalated(), resolved()];
+    assert_eq!(heard("pagerduty", "events = ['incident.opened']", &events), "opened resolved opened resolved");
+    assert_eq!(heard("pagerduty", "", &events), "escalated resolved escalated resolved");
 }
 
 #[test]
