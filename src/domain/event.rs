@@ -55,6 +55,9 @@ pub enum EventData {
         origin: Origin,
         severity: Severity,
         summary: String,
+        /// Every service involved so far.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        services: Vec<String>,
         /// When the oldest Signal behind it came; for drift, when the change was made. An injection has none.
         #[serde(default, skip_serializing_if = "Time::is_unset")]
         since: Time,

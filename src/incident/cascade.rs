@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::case::MAX_CONDITIONS;
 use super::{Board, Case};
 use crate::domain::{ConcernKind, Finding, Incident, IncidentId, Origin};
 use crate::signal::Time;
@@ -135,9 +136,11 @@ impl Case<'_> {
         }
         let (name, count) = (self.service.name.clone(), self.services.len());
         rank_services(self, suspect, related, now);
+        // Once conditions replace each other, services can join without end. The updates of repeats name those.
+        let is_bounded = self.conditions.len() < MAX_CONDITIONS || self.services.len().is_power_of_two();
         if self.service.name != name {
             self.tell_change(format!("the likeliest cause is {}, and not {name}", self.service.name));
-        } else if self.services.len() > count && self.services.len().is_power_of_two() {
+        } else if self.services.len() > count && is_bounded {
             self.tell_change(format!("it has spread to {}", self.services[1..].join(", ")));
         }
     }

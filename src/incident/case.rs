@@ -22,7 +22,7 @@ use crate::signal::Time;
 
 pub use requests::Refusal;
 
-const MAX_CONDITIONS: usize = 100;
+pub(super) const MAX_CONDITIONS: usize = 100;
 const TELL_REPEATS_EVERY: Duration = Duration::from_secs(60);
 /// A time further ahead than this came from a clock that has since been set back, or that is wrong.
 const FAR_AHEAD: Duration = Duration::from_secs(120);

@@ -256,6 +256,7 @@ impl Board {
             origin: incident.origin,
             severity: incident.severity,
             summary,
+            services: incident.services.clone(),
             since,
             external_id: injection.and_then(|it| it.id.clone()),
             by: injection.and_then(|it| it.by.clone()),

@@ -14,6 +14,7 @@ impl Route<'_> {
     /// What to tell of an incident's Event, if anything. `told` is whether the destination knows it to be open.
     pub fn news(&self, topic: Topic, before: &Story, after: &Story, told: bool) -> Option<Topic> {
         let topic = match topic {
+            Topic::Raised if after.stage == Stage::Resolved => return None,
             // It grew, or spread, into this destination's concern.
             Topic::Raised if !told && !self.covers(before) && self.covers(after) => {
                 let pending = after.pending.as_ref().and_then(Topic::of);

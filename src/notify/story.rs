@@ -76,7 +76,7 @@ pub enum Stage {
 pub struct Story {
     pub opened_at: Time,
     pub service: ServiceId,
-    /// Every service involved, once it has spread.
+    /// Every service involved.
     pub services: Vec<String>,
     pub severity: Severity,
     pub stage: Stage,
@@ -96,7 +96,8 @@ impl Story {
         let data = &event.draft.data;
         self.service = event.draft.service.clone();
         match data {
-            EventData::IncidentOpened { severity, summary, .. } => {
+            EventData::IncidentOpened { severity, summary, services, .. } => {
+                self.services = services.clone();
                 self.opened_at = event.time;
                 self.severity = *severity;
                 self.summary = summary.clone();

@@ -126,6 +126,15 @@ fn a_reopening_reaches_a_destination_that_hears_only_of_openings() {
 }
 
 #[test]
+fn the_services_filter_knows_a_cascade_from_its_opening_and_announces_none_that_is_over() {
+    let cascade =
+        json!({"rule": "r", "origin": "anomaly", "severity": "high", "summary": "slow", "services": ["cart", "web"]});
+    assert_eq!(heard("teams", "services = 'web'", &[data("incident.opened", cascade)]), "opened");
+    let came_back = updated("it came back within its cooldown", Severity::High, &["cart", "web"]);
+    assert_eq!(heard("teams", "services = 'web'", &[opened("high", "slow"), resolved(), came_back]), "");
+}
+
+#[test]
 fn the_longest_message_fits_and_an_action_that_is_cut_cannot_be_approved_from_it() {
     let long = "\"é\\".repeat(20_000);
     let ask = |preview: &str| {
