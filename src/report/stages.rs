@@ -19,6 +19,7 @@ words!(
         Verification = "verification",
         Undo = "undo",
         Escalated = "escalated",
+        Acknowledged = "acknowledged",
     }
 );
 
@@ -43,7 +44,9 @@ pub struct Period {
 pub fn periods(events: &[Event]) -> (Vec<Period>, Option<(Stage, Time)>) {
     let mut periods = Vec::<Period>::new();
     let mut current: Option<(Stage, Time)> = None;
-    for event in events {
+    let last_undo = events.iter().rposition(|event| matches!(event.draft.data, EventData::ActionUndone { .. }));
+    let mut is_acknowledged = false;
+    for (index, event) in events.iter().enumerate() {
         let mut ended = None;
         let next = match &event.draft.data {
             EventData::IncidentOpened { since, .. } => {
@@ -53,6 +56,15 @@ pub fn periods(events: &[Event]) -> (Vec<Period>, Option<(Stage, Time)>) {
             EventData::ApprovalRequested { .. } => Some(Stage::Approval),
             EventData::ActionProposed { .. } | EventData::ApprovalDecided { .. } => Some(Stage::Decision),
             EventData::ActionStarted { .. } => Some(Stage::Action),
+            EventData::IncidentUpdated { change, .. } if change.starts_with("acknowledged by ") => {
+                is_acknowledged = true;
+                // A tool that runs is left to finish. No undo begins after this, so a later one is running now.
+                if matches!(current, Some((Stage::Action, _))) || last_undo.is_some_and(|undo| undo > index) {
+                    continue;
+                }
+                Some(Stage::Acknowledged)
+            }
+            EventData::ActionFinished { .. } if is_acknowledged => Some(Stage::Acknowledged),
             EventData::ActionFinished { result, .. } if result.is_worth_verifying() => Some(Stage::Verification),
             EventData::ActionFinished { .. } | EventData::VerifyFinished { .. } => Some(Stage::Decision),
             // No Event tells that an undo begins.

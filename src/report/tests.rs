@@ -115,6 +115,21 @@ fn the_stages_add_up_and_a_transcript_has_no_clock() {
     assert_eq!(event_text(&events[0]), "inc-1 cart: opened, high, by high: down (for 8s)");
 }
 
+#[test]
+fn an_acknowledgement_ends_a_stage_but_lets_a_tool_finish() {
+    let spent = |second: i64| {
+        let data = json!({"change": "acknowledged by oncall", "severity": "high", "services": ["cart"]});
+        let mut events = vec![opened(1, "high", 0), event(1, second, "incident.updated", data), resolved(1, 45, 0)];
+        events.extend(attempt(1, 0.9, true, "").into_iter().take(4));
+        events.sort_by_key(|event| event.time);
+        let all: Vec<_> =
+            stages::stages(&events, at(999)).iter().map(|it| format!("{} {}", it.stage, it.took)).collect();
+        all[2..].join(", ")
+    };
+    assert_eq!(spent(15), "action 3s, verification 10s, acknowledged 30s");
+    assert_eq!(spent(3), "action 3s, acknowledged 40s");
+}
+
 /// Ten seconds a step. From step 50 to step 60 the service is slow, fails, logs errors and holds more memory.
 fn evidence(steps: std::ops::Range<u32>, template: &str) -> Evidence {
     let first = (START / 10) as u32;
