@@ -211,6 +211,13 @@ impl Kpis {
                     self.saved.add(saves);
                 }
             }
+            // After a resolution, it tells that the incident is open again.
+            EventData::IncidentEscalated { .. } => {
+                if let Some(counted) = incident.recovery.take() {
+                    self.recovery.sum -= counted;
+                    self.recovery.n -= 1;
+                }
+            }
             EventData::IncidentResolved { repeats, .. } => {
                 told_repeats = *repeats;
                 let took = event.time.since(incident.opened_at).as_secs_f64();

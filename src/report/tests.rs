@@ -92,6 +92,21 @@ fn each_figure_is_as_defined() {
 }
 
 #[test]
+fn a_reopened_incident_is_unresolved_until_it_ends_again() {
+    let mut kpis = Kpis::default();
+    let mut after = |event: Event| {
+        kpis.add(&event);
+        let summary = kpis.summary();
+        (summary.unresolved, summary.figures[0].value)
+    };
+    let reopened = json!({"reason": "it keeps coming back", "severity": "high", "summary": "down", "tried": []});
+    assert_eq!(after(opened(1, "high", 0)), (1, None));
+    assert_eq!(after(resolved(1, 10, 0)), (0, Some(10.0)));
+    assert_eq!(after(event(1, 20, "incident.escalated", reopened)), (1, None));
+    assert_eq!(after(resolved(1, 90, 0)), (0, Some(90.0)));
+}
+
+#[test]
 fn an_interrupted_action_is_judged_by_its_verification() {
     let mut events = [vec![opened(1, "high", 0)], attempt(1, 0.9, true, ""), vec![resolved(1, 35, 0)]].concat();
     for event in &mut events {
