@@ -3,6 +3,7 @@
 use anyhow::Context;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hmac::{Hmac, KeyInit, Mac};
+use reqwest::StatusCode;
 use serde_json::json;
 use sha2::Sha256;
 
@@ -44,6 +45,11 @@ pub async fn send(settings: &NotifySettings, message: &Message) -> Result<(), Fa
         .header("webhook-id", message.id.as_str())
         .header("webhook-timestamp", seconds)
         .header("webhook-signature", signature);
+    let answer = call::send(request).await?;
+    // A receiver that refuses an id which it has seen would refuse every retry too.
+    if answer.status == StatusCode::CONFLICT {
+        return Err(Failure::ForGood(format!("HTTP 409 {}", answer.body.trim())));
+    }
     // Many receivers answer a bad signature with 400.
-    call::send(request).await?.accepted(&["signature"]).map(drop)
+    answer.accepted(&["signature"]).map(drop)
 }

@@ -118,6 +118,16 @@ async fn an_error_inside_a_200_is_an_error_and_a_receiver_that_is_gone_is_left_a
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_webhook_that_has_seen_a_message_gets_the_next() {
+    let services = Services::start().await;
+    services.fail_next("webhook", &[Fault::Status(409, "a repeated webhook-id")]);
+    let daemon = Daemon::start(None, &services.settings()).await;
+    inject(&daemon, "cart");
+    services.until("webhook", "needs a person").await;
+    assert_eq!(services.headlines("webhook"), ["inc-1 needs a person"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn what_sentinel_said_in_slack_is_not_read_back_as_chat() {
     let services = Services::start().await;
     let daemon = Daemon::start(None, &services.settings()).await;
