@@ -11,9 +11,9 @@ use serde_json::{Value, json};
 
 use super::access::Caller;
 use super::{Api, Failure, bad_request};
-use crate::domain::{Incident, IncidentId, Injection};
+use crate::domain::{Effect, ForgeChange, Incident, IncidentId, Injection};
 use crate::respond::{Input, Order, Reply, Request};
-use crate::signal::{clip, from_json};
+use crate::signal::{Redactor, clip, from_json};
 
 const MAX_LISTED: u32 = 10_000;
 const MAX_NAME_BYTES: usize = 128;
@@ -28,11 +28,36 @@ pub struct Listing {
 
 pub async fn list(State(api): State<Arc<Api>>, Query(listing): Query<Listing>) -> Result<Json<Vec<Incident>>, Failure> {
     let limit = listing.limit.unwrap_or(1000).min(MAX_LISTED);
-    Ok(Json(api.reader.read(move |reader| reader.incidents(listing.open, limit)).await?))
+    let incidents = api.reader.read(move |reader| reader.incidents(listing.open, limit)).await?;
+    Ok(Json(incidents.into_iter().map(|incident| without_secrets(incident, &api.redactor)).collect()))
+}
+
+/// An incident, fit to be served. A stored plan is whole, since the action and its undo run from it.
+pub fn without_secrets(mut incident: Incident, redactor: &Redactor) -> Incident {
+    let attempted = incident.attempts.iter_mut().map(|attempt| &mut attempt.proposal);
+    let proposals = attempted.chain(incident.approval.as_mut().map(|approval| &mut approval.proposal));
+    for plan in proposals.filter_map(|proposal| proposal.plan.as_mut()) {
+        plan.preview = redactor.text(&plan.preview).into_owned();
+        std::iter::once(&mut plan.effect).chain(plan.undo.as_mut()).for_each(hide_values);
+    }
+    incident
+}
+
+fn hide_values(effect: &mut Effect) {
+    match effect {
+        Effect::Cluster(change) => change.hide_values(),
+        Effect::Forge(change) => {
+            if let ForgeChange::OpenPullRequest { files, .. } = &mut **change {
+                files.iter_mut().filter_map(|file| file.after.as_mut()).for_each(|text| *text = "[hidden]".into());
+            }
+        }
+        Effect::Command { .. } | Effect::Http { .. } | Effect::Mcp { .. } | Effect::Firewall(_) => {}
+    }
 }
 
 pub async fn find(api: &Api, id: IncidentId) -> Result<Incident, Failure> {
     let incident = api.reader.read(move |reader| reader.incident(id)).await?;
+    let incident = incident.map(|incident| without_secrets(incident, &api.redactor));
     incident.ok_or_else(|| Failure(StatusCode::NOT_FOUND, format!("there is no incident {id}")))
 }
 
@@ -111,5 +136,50 @@ pub async fn send(api: &Api, input: Input) -> Result<Json<Value>, Failure> {
         Reply::NotOpen(id) => conflict(format!("{} is resolved already", find(api, id).await?.id)),
         Reply::NoSilence(id) => Err(Failure(StatusCode::NOT_FOUND, format!("there is no silence {id}"))),
         Reply::Refused(refusal) => conflict(refusal.0),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::domain::{Approval, Attempt, ClusterChange, FileChange, Plan, Proposal, PullBranch, Workload};
+    use crate::signal::Time;
+
+    fn served(plan: Plan) -> String {
+        let proposal = Proposal { plan: Some(plan), ..Proposal::default() };
+        let attempts = vec![Attempt { proposal: proposal.clone(), ..Attempt::default() }];
+        let approval = Some(Approval {
+            proposal,
+            action_hash: String::new(),
+            preview: String::new(),
+            reasons: Vec::new(),
+            expires_at: Time::from_secs(1_800_000_000),
+            approved_by: None,
+        });
+        let incident = without_secrets(Incident { attempts, approval, ..Incident::default() }, &Redactor::for_tests());
+        let text = json!(incident).to_string();
+        assert_eq!(serde_json::from_str::<Incident>(&text).unwrap().approval, incident.approval);
+        text
+    }
+
+    #[test]
+    fn a_change_to_the_cluster_is_served_without_its_values() {
+        let password = json!({"name": "DB_PASSWORD", "value": "hunter2"});
+        let before = json!({"spec": {"env": [password, {"name": "OWNER", "value": "oncall@example.com"}]}});
+        let after = json!({"spec": {"env": [password]}});
+        let object = Workload::try_from("shop/cart".to_string()).unwrap().object();
+        let change = ClusterChange::between(object, &before, &after);
+        let (undo, preview) = (change.undo(&before, &after), change.preview());
+        let text = served(Plan::new(Effect::Cluster(Box::new(change)), Some(Effect::Cluster(Box::new(undo))), preview));
+        assert!(text.contains("DB_PASSWORD") && !text.contains("hunter2") && !text.contains("oncall@"), "{text}");
+    }
+
+    #[test]
+    fn a_pull_request_is_served_without_the_text_of_its_files() {
+        let at = PullBranch { forge: "f".into(), repository: "a/b".into(), base: "main".into(), branch: "b".into() };
+        let files = vec![FileChange { path: "cart.yaml".into(), before: None, after: Some("value: hunter2".into()) }];
+        let change = ForgeChange::OpenPullRequest { at, title: String::new(), body: String::new(), files };
+        let text = served(Plan::new(Effect::Forge(Box::new(change)), None, String::new()));
+        assert!(text.contains("cart.yaml") && !text.contains("hunter2"), "{text}");
     }
 }

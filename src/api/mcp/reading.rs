@@ -6,6 +6,7 @@ use serde_json::{Value as Json, json};
 
 use super::{Answer, GET_EVIDENCE, GET_INCIDENT, LIST_INCIDENTS, input_schema};
 use crate::api::Api;
+use crate::api::incidents::without_secrets;
 use crate::domain::{Incident, IncidentId};
 use crate::signal::from_json;
 
@@ -82,6 +83,7 @@ pub async fn evidence(api: &Api, arguments: &[u8]) -> Answer {
 
 pub async fn find(api: &Api, id: IncidentId) -> Result<Incident, String> {
     let incident = api.reader.read(move |reader| reader.incident(id)).await.map_err(unreadable)?;
+    let incident = incident.map(|incident| without_secrets(incident, &api.redactor));
     incident.ok_or_else(|| format!("there is no incident {id}"))
 }
 

@@ -87,6 +87,12 @@ impl ClusterChange {
         self.edits.iter().for_each(|edit| put(object, &edit.pointer, edit.after.clone()));
     }
 
+    /// Any value may hold a secret, and only what makes the change needs them.
+    pub fn hide_values(&mut self) {
+        let values = self.edits.iter_mut().flat_map(|edit| [&mut edit.before, &mut edit.after]);
+        values.filter(|value| !value.is_null()).for_each(|value| *value = HIDDEN.into());
+    }
+
     pub fn preview(&self) -> String {
         let mut lines = vec![format!("patch {}", self.object)];
         for FieldEdit { field, before, after, .. } in &self.edits {
