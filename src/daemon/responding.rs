@@ -160,12 +160,13 @@ impl Responding {
     }
 
     pub fn start(mut self, intake: &mut Stage, stage: &mut Stage) {
-        let Shared { settings, door, .. } = self.shared.clone();
+        let Shared { settings, current, door, .. } = self.shared.clone();
         // One node watches the cluster, and this one holds its credentials.
         if let Some((kubernetes, cluster)) = settings.kubernetes.clone().zip(settings.cluster()) {
             let stop = intake.stop.clone();
             intake.spawn(async move {
-                crate::ingest::cluster::follow(kubernetes, cluster, settings.service.clone(), door, stop.clone()).await;
+                crate::ingest::cluster::follow(kubernetes, cluster, current, |it| &it.service, door, stop.clone())
+                    .await;
                 stop.cancelled().await;
             });
         }

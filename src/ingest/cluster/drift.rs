@@ -67,6 +67,17 @@ impl Drift {
         Ok(Drift { services, live, autoscalers: BTreeMap::new(), blind: BTreeSet::new(), files_checked: Time::UNSET })
     }
 
+    /// Every object must be seen again. A drift that goes on keeps the time at which it began.
+    pub fn redeclare(&mut self, catalog: &Catalog, now: Time) -> Result<()> {
+        let mut new = Drift::new(catalog)?;
+        for (name, tracked) in &mut new.services {
+            tracked.redeclared_at = now;
+            tracked.sent = self.services.remove(name).and_then(|old| old.sent);
+        }
+        *self = new;
+        Ok(())
+    }
+
     pub fn has_weights_in(&self, namespace: &str) -> bool {
         self.live.keys().any(|object| object.kind == ObjectKind::VirtualService && object.namespace == namespace)
     }

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -23,18 +23,41 @@ use stream::{Scope, Update};
 const MAX_QUEUED: usize = 256;
 const TICK: Duration = Duration::from_secs(1);
 
-/// Returns at once if `watch` is off.
-pub async fn follow(
+/// Dropping it ends them.
+struct Watches {
+    updates: mpsc::Receiver<Update>,
+    /// Keeps the channel open even if nothing is watched.
+    _sender: mpsc::Sender<Update>,
+    _tasks: JoinSet<()>,
+}
+
+impl Watches {
+    /// Each begins with a list.
+    fn start(settings: &KubernetesSettings, cluster: &Cluster, observer: &mut Observer) -> Watches {
+        let (sender, updates) = mpsc::channel(MAX_QUEUED);
+        let mut tasks = JoinSet::new();
+        for scope in scopes(settings, observer) {
+            observer.drift.blind.insert(scope.clone());
+            tasks.spawn(stream::follow(scope, cluster.clone(), sender.clone()));
+        }
+        Watches { updates, _sender: sender, _tasks: tasks }
+    }
+}
+
+/// Returns at once if `watch` is off. `current` changes at each reload, and `catalog` finds the services in it.
+pub async fn follow<S>(
     settings: KubernetesSettings,
     cluster: Cluster,
-    catalog: Catalog,
+    mut current: watch::Receiver<Arc<S>>,
+    catalog: fn(&S) -> &Catalog,
     door: Arc<Door>,
     stop: CancellationToken,
 ) {
     if !settings.watch {
         return;
     }
-    let mut observer = match Observer::new(&catalog, &settings.environment) {
+    let first = current.borrow_and_update().clone();
+    let mut observer = match Observer::new(catalog(&first), &settings.environment) {
         Ok(observer) => observer,
         Err(error) => {
             tracing::error!("Kubernetes is not watched: {error:#}");
@@ -44,17 +67,19 @@ pub async fn follow(
     if !door.until_open(&stop).await {
         return;
     }
-    let (sender, mut receiver) = mpsc::channel(MAX_QUEUED);
-    let mut watches = JoinSet::new();
-    for scope in scopes(&settings, &observer) {
-        observer.drift.blind.insert(scope.clone());
-        watches.spawn(stream::follow(scope, cluster.clone(), sender.clone()));
-    }
+    let mut watches = Watches::start(&settings, &cluster, &mut observer);
     loop {
         let mut updates = Vec::new();
         tokio::select! {
             () = stop.cancelled() => return,
-            _ = receiver.recv_many(&mut updates, MAX_QUEUED) => {}
+            _ = watches.updates.recv_many(&mut updates, MAX_QUEUED) => {}
+            Ok(()) = current.changed() => {
+                let reloaded = current.borrow_and_update().clone();
+                match observer.redeclare(catalog(&reloaded), Time::now()) {
+                    Ok(()) => watches = Watches::start(&settings, &cluster, &mut observer),
+                    Err(error) => tracing::error!("the Kubernetes watcher keeps the old services: {error:#}"),
+                }
+            }
             () = tokio::time::sleep(TICK) => {}
         }
         let batches = observe(&mut observer, updates, &door);

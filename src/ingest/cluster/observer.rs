@@ -35,16 +35,22 @@ pub struct Observer {
 impl Observer {
     /// Reads the services' manifests.
     pub fn new(catalog: &Catalog, environment: &str) -> Result<Observer> {
-        let workloads = catalog.iter().filter_map(|(name, service)| Some((name.clone(), service.workload.clone()?)));
         Ok(Observer {
             environment: environment.into(),
-            workloads: workloads.collect(),
+            workloads: workloads(catalog),
             templates: BTreeMap::new(),
             started: None,
             told: BTreeSet::new(),
             told_earlier: BTreeSet::new(),
             drift: Drift::new(catalog)?,
         })
+    }
+
+    /// Takes reloaded services, or on an error keeps the old ones. What has been told stays told.
+    pub(super) fn redeclare(&mut self, catalog: &Catalog, now: Time) -> Result<()> {
+        self.drift.redeclare(catalog, now)?;
+        self.workloads = workloads(catalog);
+        Ok(())
     }
 
     /// Takes an object of any kind. Seeing it again unchanged gives nothing.
@@ -166,6 +172,10 @@ impl Observer {
             about(Kind::Change, id).body(format!("a new revision of {id}: {images}")).attribute("images", images);
         Some(Signal { service, name: "deploy".into(), ..signal })
     }
+}
+
+fn workloads(catalog: &Catalog) -> BTreeMap<String, Workload> {
+    catalog.iter().filter_map(|(name, service)| Some((name.clone(), service.workload.clone()?))).collect()
 }
 
 fn about(kind: Kind, object: &ObjectRef) -> Signal {

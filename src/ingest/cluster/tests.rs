@@ -32,13 +32,16 @@ fn at(second: i64) -> Time {
     Time::from_secs(1_800_000_000 + second)
 }
 
+fn catalog(service: &str) -> Catalog {
+    Catalog::from([("basket".to_string(), toml::from_str(service).unwrap())])
+}
+
 /// It has run since second 0, and knows one service, `basket`.
 struct Watcher(Observer);
 
 impl Watcher {
     fn new(service: &str) -> Watcher {
-        let catalog = Catalog::from([("basket".to_string(), toml::from_str(service).unwrap())]);
-        let mut watcher = Watcher(Observer::new(&catalog, "prod").unwrap());
+        let mut watcher = Watcher(Observer::new(&catalog(service), "prod").unwrap());
         assert!(watcher.see(0, &[]).is_empty());
         watcher
     }
@@ -270,4 +273,26 @@ fn virtual_services_are_watched_only_where_weights_are_declared() {
     };
     assert_eq!(meshed(WEIGHTS), ["shop"]);
     assert!(meshed(WORKLOAD).is_empty());
+}
+
+#[test]
+fn reloaded_weights_end_a_drift_and_the_same_ones_do_not_renew_it() {
+    let (mut watcher, live) = (Watcher::new(WEIGHTS), virtual_service(100, 0));
+    let began = watcher.gauge(1, &[&live]).unwrap();
+    assert_eq!(began.value, Some(1.0));
+    watcher.0.redeclare(&catalog(WEIGHTS), at(20)).unwrap();
+    assert_eq!(watcher.gauge(21, &[&live]).unwrap().attributes, began.attributes);
+    watcher.0.redeclare(&catalog("virtual_service = 'shop/cart'\nweights = { stable = 100 }"), at(22)).unwrap();
+    assert_eq!(watcher.drift(23, &[&live]), Some(0.0));
+}
+
+#[test]
+fn a_reload_takes_the_new_workload_and_tells_nothing_twice() {
+    let mut watcher = Watcher::new("");
+    let created = with(&deployment(), "/metadata/creationTimestamp", json!(at(4)));
+    assert_eq!(watcher.names(5, &created), ["cart deploy"]);
+    assert_eq!(watcher.names(5, &warning(5)), ["cart Unhealthy"]);
+    watcher.0.redeclare(&catalog(WORKLOAD), at(6)).unwrap();
+    assert!(watcher.see(7, &[&created, &warning(5)]).is_empty());
+    assert_eq!(watcher.names(8, &with(&created, IMAGE, "cart:2".into())), ["basket deploy"]);
 }
