@@ -18,15 +18,15 @@ pub fn plan(tool: UnitTool, situation: &Situation<'_>) -> Result<Plan, NoPlan> {
     if !is_unit_name(unit) {
         return Err(NoPlan::Unfit(format!("{key} is not a unit's full name, such as nginx.service")));
     }
-    let systemctl = |verb: &str| Effect::Command {
-        argv: ["systemctl", "--no-ask-password", verb, "--", unit].map(String::from).into(),
+    let verb = match tool {
+        UnitTool::Restart => "restart",
+        UnitTool::Start => "start",
     };
-    let (effect, undo) = match tool {
-        UnitTool::Restart => (systemctl("restart"), None),
-        UnitTool::Start => (systemctl("start"), Some(systemctl("stop"))),
-    };
+    let effect =
+        Effect::Command { argv: ["systemctl", "--no-ask-password", verb, "--", unit].map(String::from).into() };
     let preview = effect.preview();
-    Ok(Plan::new(effect, undo, preview))
+    // A start has no undo either: the unit may have been running already.
+    Ok(Plan::new(effect, None, preview))
 }
 
 /// One service, socket, timer or path unit, with its suffix: never an option, a pattern or a bare template.
@@ -59,10 +59,10 @@ mod tests {
     }
 
     #[test]
-    fn only_one_named_unit_is_started_and_the_undo_stops_it() {
+    fn only_one_named_unit_is_started_and_no_undo_stops_it() {
         let plan = start("web.service").unwrap();
         assert_eq!(plan.preview, "systemctl --no-ask-password start -- web.service");
-        assert_eq!(plan.undo.unwrap().preview(), "systemctl --no-ask-password stop -- web.service");
+        assert_eq!(plan.undo, None);
         assert!(start("postgresql@15-main.service").is_ok());
         for unit in ["", "web", "-H.service", "*.service", "a b.service", "/x.service", "a@.service", "reboot.target"] {
             assert!(start(unit).is_err(), "{unit}");

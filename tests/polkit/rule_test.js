@@ -15,7 +15,7 @@ function answer(difference) {
   return rules[0]({ id: call.id, lookup: (key) => call[key] }, { user: call.user });
 }
 
-for (const verb of ["start", "stop", "restart"]) {
+for (const verb of ["start", "restart"]) {
   assert.equal(answer({ verb }), polkit.Result.YES, verb);
 }
 for (const difference of [
@@ -24,6 +24,7 @@ for (const difference of [
   { unit: "example" },
   { unit: "example.service.service" },
   { unit: undefined },
+  { verb: "stop" },
   { verb: "kill" },
   { verb: "set-property" },
   { verb: undefined },
