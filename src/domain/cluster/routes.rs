@@ -45,13 +45,22 @@ pub fn host(virtual_service: &Json) -> &str {
     main_route(virtual_service).map_or("", |(route, _)| text(virtual_service, &format!("{route}/0/destination/host")))
 }
 
-/// Sets the weights of the main route, and of those that split just as it does.
+/// The pointers of the main route, and of those to its host that split just as it does.
+pub fn like_main(virtual_service: &Json) -> Vec<String> {
+    let (main_weights, main_host) = (weights(virtual_service), host(virtual_service));
+    let is_alike = |(route, split): &(String, Weights)| {
+        main_weights.as_ref() == Some(split)
+            && text(virtual_service, &format!("{route}/0/destination/host")) == main_host
+    };
+    subset_routes(virtual_service).into_iter().filter(is_alike).map(|(route, _)| route).collect()
+}
+
+/// Sets the weights of the routes that are [`like_main`].
 pub fn set_weights(virtual_service: &mut Json, wanted: &Weights) {
     let Some(old) = weights(virtual_service) else { return };
-    let main_host = host(virtual_service).to_string();
-    for (route, _) in subset_routes(virtual_service).into_iter().filter(|(_, weights)| *weights == old) {
+    for route in like_main(virtual_service) {
         let mut destinations = list(virtual_service, &route).to_vec();
-        let Some(first) = destinations.first().filter(|it| text(it, "/destination/host") == main_host).cloned() else {
+        let Some(first) = destinations.first().cloned() else {
             continue;
         };
         for (name, _) in wanted.iter().filter(|(name, weight)| **weight > 0 && !old.contains_key(*name)) {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::Value as Json;
 
 use super::{Path, Setting, get, join};
-use crate::domain::{Declared, Service};
+use crate::domain::{Declared, Service, routes};
 
 const WORKLOADS: [&str; 3] = ["Deployment", "StatefulSet", "DaemonSet"];
 
@@ -85,11 +85,13 @@ fn container_of(documents: &Json, pod: &[String], name: &str, workload: &str) ->
     containers.pop().map(|(path, _)| path).ok_or_else(|| format!("{workload} has no container named {wanted}"))
 }
 
-/// Every route that splits its traffic among these subsets, and no others.
+/// The routes that `mesh_weight` would change, if they split their traffic among these subsets and no others.
 fn weighting(documents: &Json, spec: &[String], weights: &BTreeMap<String, u32>) -> Result<Vec<Setting>, String> {
     let mut settings = Vec::new();
-    for (rule, _) in list(documents, &join(spec, &["http"])) {
-        let destinations = list(documents, &join(&rule, &["route"]));
+    let document = spec.get(..1).unwrap_or_default();
+    for pointer in get(documents, document).map(routes::like_main).unwrap_or_default() {
+        let steps: Vec<&str> = pointer.split('/').skip(1).collect();
+        let destinations = list(documents, &join(document, &steps));
         let weighted = destinations.iter().map(|(path, destination)| {
             Some((join(path, &["weight"]), *weights.get(destination["destination"]["subset"].as_str()?)?))
         });
@@ -98,5 +100,5 @@ fn weighting(documents: &Json, spec: &[String], weights: &BTreeMap<String, u32>)
             settings.extend(route.into_iter().map(|(path, weight)| (path, Json::from(weight))));
         }
     }
-    if settings.is_empty() { Err("no route splits its traffic among these subsets".into()) } else { Ok(settings) }
+    if settings.is_empty() { Err("its main route does not split among these subsets".into()) } else { Ok(settings) }
 }

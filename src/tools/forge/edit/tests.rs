@@ -162,3 +162,20 @@ fn what_cannot_be_edited_safely_is_refused_with_the_reason() {
         assert!(outcome.as_ref().is_err_and(|why| why.contains(reason)), "{text}: {outcome:?}");
     }
 }
+
+#[test]
+fn weights_change_only_in_routes_with_the_host_and_split_of_the_main_one() {
+    let route = |host: &str, stable: u32| {
+        let to = |subset: &str, weight: u32| {
+            format!(
+                "        - destination:\n            host: {host}\n            subset: {subset}\n          weight: {weight}\n"
+            )
+        };
+        format!("    - route:\n{}{}", to("stable", stable), to("canary", 100 - stable))
+    };
+    let file = |stable: u32| {
+        let routes = [route("payments", 90), route("web", stable), route("web", 50), route("web", stable)].concat();
+        format!("apiVersion: v1\nkind: VirtualService\nmetadata:\n  name: web\nspec:\n  http:\n{routes}")
+    };
+    assert_eq!(edit("web.yaml", "", &file(90), &[weights(100, 0)]), Ok(file(100)));
+}
