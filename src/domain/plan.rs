@@ -39,12 +39,17 @@ pub enum Declared {
     Image {
         container: String,
         image: String,
+        /// The cluster shows the container to be the workload's main one.
+        #[serde(default)]
+        is_main: bool,
     },
     /// Kubernetes quantities, such as `250m` and `512Mi`.
     Requests {
         container: String,
         cpu: Option<String>,
         memory: Option<String>,
+        #[serde(default)]
+        is_main: bool,
     },
     /// With the node selector that brings it about.
     Capacity {

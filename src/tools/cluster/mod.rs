@@ -11,7 +11,7 @@ use serde_json::{Value as Json, json};
 
 use super::situation::Situation;
 use crate::clients::kubernetes::{Cluster, Declaration};
-use crate::domain::object::{at, text};
+use crate::domain::object::{at, images, text};
 use crate::domain::{ClusterChange, Declared, Effect, NoPlan, ObjectKind, ObjectRef, Plan, Precondition};
 use apply::Outcome;
 pub use apply::apply;
@@ -146,6 +146,12 @@ impl Subject {
 
     fn template(&self) -> &Json {
         at(&self.live, self.object.kind.template())
+    }
+
+    /// The container that is named as the workload, or else the first.
+    fn main_container(&self) -> &str {
+        let names = || images(self.template()).map(|(name, _)| name);
+        names().find(|name| *name == self.object.name).or_else(|| names().next()).unwrap_or_default()
     }
 
     /// `None` for a CronJob, whose pods come and go.

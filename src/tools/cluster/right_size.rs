@@ -67,7 +67,9 @@ pub(super) fn wish(subject: &Subject, situation: &Situation<'_>, sizing: &Sizing
         }
     }
     let container = text(container, "/name").to_string();
-    let mut declares = vec![Declared::Requests { container, cpu: best.cpu.clone(), memory: best.memory.clone() }];
+    let is_main = container == subject.main_container();
+    let mut declares =
+        vec![Declared::Requests { container, cpu: best.cpu.clone(), memory: best.memory.clone(), is_main }];
     if best.is_spot != spot_now.is_some() {
         relocate(&mut wanted, &pod, capacity_now, best.capacity);
         declares.push(Declared::Capacity { spot: best.is_spot, node_selector: best.capacity.node_selector.clone() });

@@ -43,7 +43,11 @@ pub(super) async fn wish(subject: &Subject, situation: &Situation<'_>, cluster: 
     let running: Vec<_> = images(subject.template()).collect();
     let declares = images(&revision.template)
         .filter(|pair| !running.contains(pair))
-        .map(|(container, image)| Declared::Image { container: container.into(), image: image.into() })
+        .map(|(container, image)| Declared::Image {
+            container: container.into(),
+            image: image.into(),
+            is_main: container == subject.main_container(),
+        })
         .collect();
     Ok(Wish::new(wanted, format!("Roll {object} back to revision {}", revision.number), declares))
 }

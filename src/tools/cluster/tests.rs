@@ -127,7 +127,7 @@ impl Scene {
 async fn rollback_returns_to_the_previous_revision_or_to_a_named_one() {
     let scene = Scene::deployed(&["cart:1", "cart:2", "cart:3"]);
     let named = scene.try_plan(ClusterTool::Rollback, json!({"revision": 1})).await.unwrap();
-    assert_eq!(named.declares, [Declared::Image { container: "cart".into(), image: "cart:1".into() }]);
+    assert_eq!(named.declares, [Declared::Image { container: "cart".into(), image: "cart:1".into(), is_main: true }]);
     scene.assert_unfit(ClusterTool::Rollback, json!({"revision": 9}), "has no revision 9").await;
     scene.assert_unfit(ClusterTool::Rollback, json!({"revision": 3}), "is already as it would be made").await;
 
@@ -139,6 +139,17 @@ async fn rollback_returns_to_the_previous_revision_or_to_a_named_one() {
     ];
     assert_eq!(plan.preview, preview.join("\n"));
     assert_eq!(*at(&scene.apply_and_undo(&plan).await, IMAGE), "cart:2");
+}
+
+#[tokio::test]
+async fn the_rollback_of_a_sidecar_is_not_declared_for_the_main_container() {
+    let scene = Scene::deployed(&["cart:1"]);
+    for proxy in ["envoy:1.29", "envoy:1.30"] {
+        let containers = json!([{"name": "proxy", "image": proxy}, {"name": "cart", "image": "cart:1"}]);
+        scene.edit("/spec/template/spec/containers", containers);
+    }
+    let declared = Declared::Image { container: "proxy".into(), image: "envoy:1.29".into(), is_main: false };
+    assert_eq!(scene.plan(ClusterTool::Rollback).await.declares, [declared]);
 }
 
 #[tokio::test]

@@ -74,8 +74,8 @@ impl PullParams {
         let sets_requests = cpu.is_some() || memory.is_some();
         let declared = [
             replicas.map(|count| Declared::Replicas { count }),
-            image.map(|image| Declared::Image { container: container.clone(), image }),
-            sets_requests.then_some(Declared::Requests { container, cpu, memory }),
+            image.map(|image| Declared::Image { container: container.clone(), image, is_main: false }),
+            sets_requests.then_some(Declared::Requests { container, cpu, memory, is_main: false }),
             weights.map(|weights| Declared::Weights { weights }),
         ];
         declared.into_iter().flatten().collect()

@@ -62,7 +62,7 @@ async fn a_choice_that_is_both_dearer_and_riskier_is_not_on_the_front() {
     assert_eq!(plan.preview, preview.join("\n"));
     assert_eq!(plan.saves_monthly, Some(84.5));
     let (cpu, memory) = (Some("500m".to_string()), Some("800Mi".to_string()));
-    assert_eq!(plan.declares, [Declared::Requests { container: "cart".into(), cpu, memory }]);
+    assert_eq!(plan.declares, [Declared::Requests { container: "cart".into(), cpu, memory, is_main: true }]);
 }
 
 #[tokio::test]

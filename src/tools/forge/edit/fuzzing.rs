@@ -41,8 +41,13 @@ fn fuzz_file(runs: u64, file: &str, sample: &str) {
     let gitops: Gitops = toml::from_str(&format!("file = '{file}'")).unwrap();
     let changes = [
         Declared::Replicas { count: 12 },
-        Declared::Image { container: String::new(), image: "web:1.8".into() },
-        Declared::Requests { container: String::new(), cpu: Some("250m".into()), memory: Some("1Gi".into()) },
+        Declared::Image { container: String::new(), image: "web:1.8".into(), is_main: false },
+        Declared::Requests {
+            container: String::new(),
+            cpu: Some("250m".into()),
+            memory: Some("1Gi".into()),
+            is_main: false,
+        },
         Declared::Capacity { spot: true, node_selector: BTreeMap::from([("pool".into(), "spot".into())]) },
         Declared::Weights { weights: BTreeMap::from([("stable".into(), 100), ("canary".into(), 0)]) },
     ];

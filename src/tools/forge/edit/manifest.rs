@@ -26,11 +26,11 @@ pub fn settings(documents: &Json, declared: &Declared, service: &Service, name: 
             get(documents, &path).ok_or("it leaves `replicas` to something else")?;
             vec![(path, Json::from(*count))]
         }
-        Declared::Image { container, image } => {
+        Declared::Image { container, image, .. } => {
             let container = container_of(documents, &pod()?, container, workload_name)?;
             vec![(join(&container, &["image"]), image.as_str().into())]
         }
-        Declared::Requests { container, cpu, memory } => {
+        Declared::Requests { container, cpu, memory, .. } => {
             let container = container_of(documents, &pod()?, container, workload_name)?;
             let request = |(key, amount): (&str, &Option<String>)| {
                 Some((join(&container, &["resources", "requests", key]), Json::from(amount.as_deref()?)))

@@ -45,16 +45,17 @@ fn settings(
     let each = |settings: &dyn Fn(&Declared) -> Result<Vec<Setting>, String>| {
         declared.iter().map(settings).collect::<Result<Vec<_>, _>>().map(|lists| lists.concat())
     };
+    let workload = service.workload.as_ref().map_or(name, |workload| workload.name.as_str());
     if gitops.is_terraform() {
         let file = values::File::terraform(hcl::parse(text)?, gitops);
-        return each(&|declared| file.settings(declared));
+        return each(&|declared| file.settings(declared, workload));
     }
     let documents = yaml::parse(text)?;
     if manifest::is_one(&documents) {
         return each(&|declared| manifest::settings(&documents, declared, service, name));
     }
     let file = values::File::helm(documents, gitops);
-    each(&|declared| file.settings(declared))
+    each(&|declared| file.settings(declared, workload))
 }
 
 fn join(path: &[String], more: &[&str]) -> Path {

@@ -13,11 +13,11 @@ fn replicas(count: u32) -> Declared {
 }
 
 fn image(container: &str, image: &str) -> Declared {
-    Declared::Image { container: container.into(), image: image.into() }
+    Declared::Image { container: container.into(), image: image.into(), is_main: false }
 }
 
 fn requests(cpu: &str, memory: &str) -> Declared {
-    Declared::Requests { container: String::new(), cpu: Some(cpu.into()), memory: Some(memory.into()) }
+    Declared::Requests { container: String::new(), cpu: Some(cpu.into()), memory: Some(memory.into()), is_main: false }
 }
 
 fn spot() -> Declared {
@@ -178,4 +178,25 @@ fn weights_change_only_in_routes_with_the_host_and_split_of_the_main_one() {
         format!("apiVersion: v1\nkind: VirtualService\nmetadata:\n  name: web\nspec:\n  http:\n{routes}")
     };
     assert_eq!(edit("web.yaml", "", &file(90), &[weights(100, 0)]), Ok(file(100)));
+}
+
+#[test]
+fn values_that_name_no_container_are_the_main_ones() {
+    let of = |container: &str, is_main: bool| {
+        let memory = Some("64Mi".to_string());
+        [
+            Declared::Image { container: container.into(), image: "envoy:1.29".into(), is_main },
+            Declared::Requests { container: container.into(), cpu: None, memory, is_main },
+        ]
+    };
+    let helm = "image:\n  tag: a\nresources:\n  requests:\n    memory: 1Gi\n";
+    for (file, text) in [("a.yaml", helm), ("a.tfvars", "image_tag = \"a\"\nmemory = \"1Gi\"\n")] {
+        for declared in of("proxy", false) {
+            let why = edit(file, "", text, &[declared]).unwrap_err();
+            assert!(why.contains("proxy is not known to be the main one"), "{why}");
+        }
+        assert!(edit(file, "", text, &of("app", true)).is_ok() && edit(file, "", text, &of("web", false)).is_ok());
+    }
+    let named = edit("a.yaml", "image = 'proxy'", "proxy: envoy:1.30\n", &[image("proxy", "envoy:1.29")]);
+    assert_eq!(named.unwrap(), "proxy: envoy:1.29\n");
 }

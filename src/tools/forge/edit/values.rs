@@ -30,14 +30,24 @@ impl<'a> File<'a> {
         File { format, content, keys: &gitops.keys }
     }
 
-    pub fn settings(&self, declared: &Declared) -> Result<Vec<Setting>, String> {
+    pub fn settings(&self, declared: &Declared, workload: &str) -> Result<Vec<Setting>, String> {
         let keys = self.keys;
+        let require_main = |container: &str, is_main: bool| {
+            if is_main || container.is_empty() || container == workload {
+                Ok(())
+            } else {
+                Err(format!("it names no containers, and {container} is not known to be the main one of {workload}"))
+            }
+        };
         Ok(match declared {
             Declared::Replicas { count } => {
                 vec![(self.key(&keys.replicas, "replicas", "replicaCount")?, Json::from(*count))]
             }
-            Declared::Image { image, .. } => vec![self.image(image)?],
-            Declared::Requests { cpu, memory, .. } => {
+            Declared::Image { container, image, is_main } => {
+                vec![self.image(image, require_main(container, *is_main))?]
+            }
+            Declared::Requests { container, cpu, memory, is_main } => {
+                require_main(container, *is_main)?;
                 let mut settings = Vec::new();
                 for (given, name, amount) in [(&keys.cpu, "cpu", cpu), (&keys.memory, "memory", memory)] {
                     let Some(amount) = amount else { continue };
@@ -92,16 +102,20 @@ impl<'a> File<'a> {
     }
 
     /// Values do not say which container an image is for, so only the version of the same image is changed.
-    fn image(&self, image: &str) -> Result<Setting, String> {
+    /// Where they do not name the image either, `if_unnamed` decides.
+    fn image(&self, image: &str, if_unnamed: Result<(), String>) -> Result<Setting, String> {
         let (name, tag) = split_image(image);
         let tag = || tag.map(Json::from).ok_or_else(|| format!("it takes a tag, and {image} has none"));
         if let Some(path) = self.preferred(&self.keys.image_tag, "image_tag", &self.keys.image) {
+            if_unnamed?;
             return Ok((path, tag()?));
         }
         let path = self.key(&self.keys.image, "image", "image")?;
         let old = get(&self.content, &path).unwrap_or(&Json::Null);
         let old_name = old["repository"].as_str().or(old.as_str()).map(|old| split_image(old).0).unwrap_or_default();
-        if !old_name.is_empty() && name != old_name && !name.ends_with(&format!("/{old_name}")) {
+        if old_name.is_empty() {
+            if_unnamed?;
+        } else if name != old_name && !name.ends_with(&format!("/{old_name}")) {
             return Err(format!("its image is not {name}"));
         }
         if old["digest"].as_str().is_some_and(|digest| !digest.is_empty()) {
