@@ -55,6 +55,9 @@ pub enum Declared {
     Capacity {
         spot: bool,
         node_selector: BTreeMap<String, String>,
+        /// The selector alone does not make the move.
+        #[serde(default)]
+        changes_tolerations: bool,
     },
     /// By subset.
     Weights {

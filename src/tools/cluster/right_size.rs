@@ -72,7 +72,13 @@ pub(super) fn wish(subject: &Subject, situation: &Situation<'_>, sizing: &Sizing
         vec![Declared::Requests { container, cpu: best.cpu.clone(), memory: best.memory.clone(), is_main }];
     if best.is_spot != spot_now.is_some() {
         relocate(&mut wanted, &pod, capacity_now, best.capacity);
-        declares.push(Declared::Capacity { spot: best.is_spot, node_selector: best.capacity.node_selector.clone() });
+        let pointer = format!("{pod}/tolerations");
+        let (old, new) = (list(&subject.live, &pointer), list(&wanted, &pointer));
+        declares.push(Declared::Capacity {
+            spot: best.is_spot,
+            node_selector: best.capacity.node_selector.clone(),
+            changes_tolerations: old.iter().chain(new).any(|it| old.contains(it) != new.contains(it)),
+        });
     }
     let summary = format!(
         "Size {object} from {} h of usage. A replica costs {price_now:.2} a month now.\n  chosen: {}\n  of: {}",

@@ -114,3 +114,13 @@ async fn a_vertical_autoscaler_owns_the_requests_unless_it_only_recommends() {
     assert_eq!(scene.apply(&plan.effect).await, Err(format!("stood down: {owned}")));
     scene.assert_unfit(RightSize, json!({}), owned).await;
 }
+
+#[tokio::test]
+async fn a_move_declares_whether_it_changes_the_tolerations() {
+    let scene = oversized(SPOT, 0.1);
+    let plan = scene.plan(RightSize).await;
+    assert!(matches!(plan.declares[1], Declared::Capacity { changes_tolerations: true, .. }));
+    scene.edit("/spec/template/spec/tolerations", json!([{"key": "spot", "operator": "Exists"}, {"key": "gpu"}]));
+    let plan = scene.plan(RightSize).await;
+    assert!(matches!(plan.declares[1], Declared::Capacity { changes_tolerations: false, .. }));
+}

@@ -48,7 +48,11 @@ fn fuzz_file(runs: u64, file: &str, sample: &str) {
             memory: Some("1Gi".into()),
             is_main: false,
         },
-        Declared::Capacity { spot: true, node_selector: BTreeMap::from([("pool".into(), "spot".into())]) },
+        Declared::Capacity {
+            spot: true,
+            node_selector: BTreeMap::from([("pool".into(), "spot".into())]),
+            changes_tolerations: false,
+        },
         Declared::Weights { weights: BTreeMap::from([("stable".into(), 100), ("canary".into(), 0)]) },
     ];
     fuzz_text(runs, &[sample], |text| {

@@ -37,7 +37,9 @@ pub fn settings(documents: &Json, declared: &Declared, service: &Service, name: 
             };
             [("cpu", cpu), ("memory", memory)].into_iter().filter_map(request).collect()
         }
-        Declared::Capacity { node_selector, .. } => selecting(&join(&pod()?, &["nodeSelector"]), node_selector)?,
+        Declared::Capacity { node_selector, changes_tolerations, .. } => {
+            selecting(&join(&pod()?, &["nodeSelector"]), node_selector, *changes_tolerations)?
+        }
         Declared::Weights { weights } => {
             let named = service.virtual_service.as_deref().unwrap_or(name);
             let (namespace, name) = named.split_once('/').map_or((namespace, named), |(it, name)| (Some(it), name));
@@ -46,7 +48,14 @@ pub fn settings(documents: &Json, declared: &Declared, service: &Service, name: 
     })
 }
 
-pub fn selecting(path: &[String], labels: &BTreeMap<String, String>) -> Result<Vec<Setting>, String> {
+pub fn selecting(
+    path: &[String],
+    labels: &BTreeMap<String, String>,
+    changes_tolerations: bool,
+) -> Result<Vec<Setting>, String> {
+    if changes_tolerations {
+        return Err("the move changes the pods' tolerations, which a pull request does not write".into());
+    }
     if labels.is_empty() {
         return Err("the capacity has no node selector to write".into());
     }

@@ -22,7 +22,7 @@ fn requests(cpu: &str, memory: &str) -> Declared {
 
 fn spot() -> Declared {
     let node_selector = BTreeMap::from([("cloud.google.com/gke-spot".to_string(), "true".to_string())]);
-    Declared::Capacity { spot: true, node_selector }
+    Declared::Capacity { spot: true, node_selector, changes_tolerations: false }
 }
 
 fn weights(stable: u32, canary: u32) -> Declared {
@@ -199,4 +199,14 @@ fn values_that_name_no_container_are_the_main_ones() {
     }
     let named = edit("a.yaml", "image = 'proxy'", "proxy: envoy:1.30\n", &[image("proxy", "envoy:1.29")]);
     assert_eq!(named.unwrap(), "proxy: envoy:1.29\n");
+}
+
+#[test]
+fn a_move_that_changes_tolerations_is_refused_unless_a_boolean_makes_it() {
+    let node_selector = BTreeMap::from([("pool".to_string(), "spot".to_string())]);
+    let declared = [Declared::Capacity { spot: true, node_selector, changes_tolerations: true }];
+    for text in [MANIFEST, "nodeSelector: {}\n"] {
+        assert!(edit("a.yaml", "", text, &declared).unwrap_err().contains("tolerations"));
+    }
+    assert_eq!(edit("a.tfvars", "", "spot = false\n", &declared).unwrap(), "spot = true\n");
 }

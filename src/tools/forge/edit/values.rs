@@ -56,11 +56,15 @@ impl<'a> File<'a> {
                 }
                 settings
             }
-            Declared::Capacity { spot, node_selector } => match self.preferred(&keys.spot, "spot", &keys.node_selector)
-            {
-                Some(path) => vec![(path, Json::from(*spot))],
-                None => selecting(&self.key(&keys.node_selector, "node_selector", "nodeSelector")?, node_selector)?,
-            },
+            Declared::Capacity { spot, node_selector, changes_tolerations } => {
+                match self.preferred(&keys.spot, "spot", &keys.node_selector) {
+                    Some(path) => vec![(path, Json::from(*spot))],
+                    None => {
+                        let path = self.key(&keys.node_selector, "node_selector", "nodeSelector")?;
+                        selecting(&path, node_selector, *changes_tolerations)?
+                    }
+                }
+            }
             Declared::Weights { weights } => {
                 let table = self.key(&keys.weights, "weights", "weights")?;
                 weights.iter().map(|(subset, weight)| (join(&table, &[subset.as_str()]), Json::from(*weight))).collect()
