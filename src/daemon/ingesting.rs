@@ -40,8 +40,9 @@ impl Ingesting {
                 journals: Vec::new(),
             });
         }
-        let receiver =
-            Arc::new(Receiver::new(door.clone(), listen, &settings.webhooks, ingest::repositories(&settings.service)));
+        let current = shared.current.clone();
+        let repositories = move || ingest::repositories(&current.borrow().service);
+        let receiver = Arc::new(Receiver::new(door.clone(), listen, &settings.webhooks, repositories));
         let mut listeners = Vec::new();
         for (label, key, address, router) in [
             ("OTLP/gRPC", "listen.grpc", Some(listen.grpc), ingest::grpc_routes(receiver.clone())),

@@ -17,7 +17,8 @@ pub struct Receiver {
     pub(super) memory: Memory,
     pub(super) max_body_bytes: usize,
     pub(super) webhooks: WebhookSettings,
-    pub(super) repositories: Repositories,
+    /// As the settings have them now.
+    pub(super) repositories: Box<dyn Fn() -> Repositories + Send + Sync>,
     pub(super) token: Option<Secret>,
     /// Whether the webhooks have an address of their own.
     pub(super) webhooks_apart: bool,
@@ -28,7 +29,7 @@ impl Receiver {
         door: Arc<Door>,
         listen: &ListenSettings,
         webhooks: &WebhookSettings,
-        repositories: Repositories,
+        repositories: impl Fn() -> Repositories + Send + Sync + 'static,
     ) -> Receiver {
         let (max_body_bytes, token) = (listen.max_body_bytes, listen.token.clone());
         Receiver {
@@ -36,7 +37,7 @@ impl Receiver {
             memory: Memory::new(max_body_bytes),
             max_body_bytes,
             webhooks: webhooks.clone(),
-            repositories,
+            repositories: Box::new(repositories),
             token,
             webhooks_apart: listen.webhooks.is_some(),
         }

@@ -185,9 +185,9 @@ impl Receiver {
                 let event = Some(header(headers, "x-github-event"))
                     .filter(|event| !event.is_empty())
                     .ok_or("X-GitHub-Event is missing")?;
-                github::signals(event, document, &self.pull_files(event, document).await, &self.repositories)
+                github::signals(event, document, &self.pull_files(event, document).await, &(self.repositories)())
             }
-            Sender::Gitlab => gitlab::signals(document, &self.repositories),
+            Sender::Gitlab => gitlab::signals(document, &(self.repositories)()),
             Sender::Slack => slack::signals(document),
             Sender::Teams => teams::signals(document),
             Sender::Alertmanager => alertmanager::signals(document),

@@ -183,3 +183,14 @@ async fn a_pull_requests_files_name_its_services_in_a_monorepo() {
     assert_eq!(signals.iter().map(|signal| &signal["service"]).collect::<Vec<_>>(), ["cart", "cart", "web"]);
     assert!(signals[0]["attributes"]["diff"].as_str().unwrap().contains("+size = 5"));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_push_goes_to_the_service_that_claimed_its_repository_in_a_reload() {
+    let daemon = Daemon::start(None, SECRETS).await;
+    daemon.configure(&format!("{SECRETS}[service.basket]\nrepository = 'shop/cart'"));
+    daemon.process.as_ref().unwrap().signal(rustix::process::Signal::HUP);
+    daemon.until(1, "settings.reloaded").await;
+    let tap = daemon.tap().await;
+    assert_eq!(deliver(&daemon, "github", "push", &delivery("github", "a change")).await.0, 200);
+    assert_eq!(eventually("the push", async || tap().pop()).await["service"], "basket");
+}
