@@ -13,11 +13,9 @@ use super::access::Caller;
 use super::{Api, Failure, bad_request};
 use crate::domain::{Effect, ForgeChange, Incident, IncidentId, Injection};
 use crate::respond::{Input, Order, Reply, Request};
-use crate::signal::{Redactor, clip, from_json};
+use crate::signal::{Redactor, from_json};
 
 const MAX_LISTED: u32 = 10_000;
-const MAX_NAME_BYTES: usize = 128;
-const MAX_NOTE_BYTES: usize = 1000;
 
 #[derive(Deserialize, schemars::JsonSchema)]
 pub struct Listing {
@@ -117,13 +115,9 @@ pub async fn order(
     send(&api, Input::Order(order, signed(&api, &caller, request))).await
 }
 
-/// A named token's name replaces the one given. That one is kept even if it is an address: naming who decided is
-/// the log's purpose.
+/// A named token's name replaces the one given.
 pub fn signed(api: &Api, caller: &Caller, request: Request) -> Request {
-    let name = caller.name.as_deref().unwrap_or(request.by.trim());
-    let by = Some(clip(name, MAX_NAME_BYTES)).filter(|by| !by.is_empty()).unwrap_or("admin").into();
-    let note = clip(&api.redactor.text(&request.note), MAX_NOTE_BYTES).into();
-    Request { by, note, ..request }
+    Request { by: caller.name.clone().unwrap_or(request.by), ..request }.fit_for_log(&api.redactor)
 }
 
 pub async fn send(api: &Api, input: Input) -> Result<Json<Value>, Failure> {

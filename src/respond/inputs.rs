@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{PAUSED, Responder};
 use crate::domain::{Draft, EventData, Finding, IncidentId, Injection, Rating, Silence, ToolCall};
 use crate::incident::{Case, Refusal};
-use crate::signal::Time;
+use crate::signal::{Redactor, Time, clip};
 
 /// As long as the bus could bring a message again.
 const REMEMBER_DELIVERY: Duration = Duration::from_secs(86_400);
@@ -56,6 +56,18 @@ pub struct Request {
     /// For an approval: the action that the person saw.
     pub action_hash: Option<String>,
     pub rating: Option<Rating>,
+}
+
+impl Request {
+    const MAX_NAME_BYTES: usize = 128;
+    const MAX_NOTE_BYTES: usize = 1000;
+
+    /// The name is kept even if it is an address: naming who decided is the log's purpose.
+    pub fn fit_for_log(self, redactor: &Redactor) -> Request {
+        let by = Some(clip(self.by.trim(), Self::MAX_NAME_BYTES)).filter(|by| !by.is_empty()).unwrap_or("admin").into();
+        let note = clip(&redactor.text(&self.note), Self::MAX_NOTE_BYTES).into();
+        Request { by, note, ..self }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]

@@ -50,9 +50,10 @@ async fn verify_follows_rotations_and_names_an_edit() {
     let first_key = daemon.cli(&["audit", "key"]);
     daemon.cli(&["audit", "rotate-key", "--note", "yearly"]);
     daemon.stop().await;
-    daemon.cli(&["audit", "rotate-key", "--note", "leaked"]);
+    daemon.cli(&["audit", "rotate-key", "--note", "leaked by dev1@example.com"]);
     daemon.restart().await;
-    assert_eq!(column(&daemon.events(), "audit.key_rotated", "note"), json!(["yearly", "leaked"]));
+    let notes = column(&daemon.events(), "audit.key_rotated", "note");
+    assert!(notes[0] == "yearly" && notes[1].as_str().unwrap().starts_with("leaked by [redacted-email-"), "{notes}");
     daemon.cli(&["pause"]);
     assert!(
         daemon.cli(&["audit", "verify"]).starts_with("ok: 7 entries") && daemon.cli(&["audit", "key"]) == first_key
