@@ -14,6 +14,7 @@ mod stage;
 mod supervisor;
 mod telling;
 
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -91,6 +92,11 @@ pub async fn run(settings: Settings, launch: Launch) -> Result<()> {
     let listen = &settings.listen;
     let admin =
         Listener::bind("listen.admin", listen.admin, listen.acceptor()?.filter(|_| listen.admin_has_tls())).await?;
+    // The certificate is for this machine's name, which the commands beside the daemon do not know.
+    let for_commands = match listen.admin_has_tls() {
+        true => Some(Listener::bind("for commands", (Ipv4Addr::LOCALHOST, 0).into(), None).await?),
+        false => None,
+    };
     let mut ingesting = Ingesting::open(&shared, roles.ingests).await?;
     let tap = broadcast::Sender::new(TAP_BATCHES);
     let open = |partition: &u16| Detecting::open(&shared, *partition, &roles, tap.clone());
@@ -124,9 +130,11 @@ pub async fn run(settings: Settings, launch: Launch) -> Result<()> {
             api::open_routes(shared.health.clone())
         }
     };
-    files::replace(&data_dir.join(files::ADMIN_URL), &admin.url)?;
+    files::replace(&data_dir.join(files::ADMIN_URL), &for_commands.as_ref().unwrap_or(&admin).url)?;
     let greeting = ingesting.greeting(&admin.url, &roles);
-    output.spawn(admin.serve(routes, output.stop.clone()));
+    for listener in for_commands.into_iter().chain([admin]) {
+        output.spawn(listener.serve(routes.clone(), output.stop.clone()));
+    }
     detectors.into_iter().for_each(|detector| detector.start(&mut detection));
     ingesting.start(&mut intake);
     supervisor::greet(&greeting);

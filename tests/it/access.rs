@@ -5,7 +5,7 @@ use serde_json::{Value as Json, json};
 use crate::closed_loop::column;
 use crate::otlp::grpc;
 use crate::support::telemetry::{FIX, level_settings, logs};
-use crate::support::{Daemon, Nats, http_builder};
+use crate::support::{Daemon, Nats, Process, eventually, http_builder};
 
 /// Writes `cert.pem` and `key.pem` for loopback, and returns the certificate.
 fn certificate(daemon: &Daemon) -> reqwest::Certificate {
@@ -156,4 +156,16 @@ async fn the_log_names_the_token_behind_an_injection_and_a_call() {
     let events = daemon.events();
     assert_eq!(column(&events, "incident.opened", "by"), json!(["owner", "bot"]));
     assert_eq!(column(&events, "incident.updated", "by"), json!(["bot"]));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn commands_reach_a_daemon_whose_admin_port_has_tls() {
+    let daemon = Daemon::new(None, "listen.tls = { cert = 'DIR/cert.pem', key = 'DIR/key.pem' }");
+    certificate(&daemon);
+    let mut run = daemon.command(&["run"]);
+    let _running = Process::start(run.env("SENTINEL__LISTEN__ADMIN", "0.0.0.0:0"), &daemon.path("log"));
+    eventually("the greeting", async || daemon.read("log").contains("https://0.0.0.0").then_some(())).await;
+    assert!(daemon.read("data/admin.url").starts_with("http://127.0.0.1:"));
+    daemon.cli(&["pause"]);
+    assert_eq!(daemon.events().len(), 1);
 }
