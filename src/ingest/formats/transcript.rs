@@ -84,13 +84,14 @@ impl<'t> Reader<'t> {
             self.open &= form != Some(Form::Paragraph);
             return;
         }
-        let is_count = self.reacted && line.trim().parse::<u16>().is_ok();
+        let follows_emoji = self.reacted;
+        let is_count = follows_emoji && line.trim().parse::<u16>().is_ok();
         self.reacted = lines::is_reaction(line);
         if self.reacted || is_count || lines::is_furniture(line) {
             return;
         }
-        // Right under a header, "yesterday" is somebody's answer.
-        if let Some(day) = lines::divider(line).filter(|_| !awaits_text) {
+        // Right under a header, "yesterday" is somebody's answer, unless they have answered with an emoji.
+        if let Some(day) = lines::divider(line).filter(|_| !awaits_text || follows_emoji) {
             return self.divide(number, day);
         }
         let header = if self.timed { lines::timed_header(line) } else { lines::plain_header(line) };

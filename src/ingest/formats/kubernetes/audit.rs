@@ -191,7 +191,24 @@ impl Request<'_> {
     fn images(&self) -> Vec<&str> {
         let objects = [self.event.at("/responseObject"), self.event.at("/requestObject")];
         let mut lists = objects.into_iter().flat_map(|object| CONTAINER_LISTS.map(|pointer| object.list(pointer)));
-        let containers = lists.find(|list| !list.is_empty()).unwrap_or_default();
-        containers.iter().filter_map(|container| container.at("/image").as_str()).collect()
+        match lists.find(|list| !list.is_empty()) {
+            Some(containers) => images_of(containers),
+            None => self.operations().flat_map(patched_images).collect(),
+        }
+    }
+}
+
+fn images_of(containers: &[Json]) -> Vec<&str> {
+    containers.iter().filter_map(|container| container.at("/image").as_str()).collect()
+}
+
+/// `kubectl rollout undo` replaces the whole template.
+fn patched_images(operation: &Json) -> Vec<&str> {
+    match operation.text("/path") {
+        path if path.ends_with("/template") => images_of(operation.list("/value/spec/containers")),
+        path if path.contains("/containers/") && path.ends_with("/image") => {
+            operation.at("/value").as_str().into_iter().collect()
+        }
+        _ => Vec::new(),
     }
 }

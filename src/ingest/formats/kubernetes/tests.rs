@@ -87,6 +87,15 @@ fn a_json_patch_is_named_by_its_paths() {
 }
 
 #[test]
+fn a_json_patch_gives_its_images() {
+    let template = json!({"spec": {"containers": [{"image": "cart:2"}]}});
+    for (path, value) in [("/spec/template/spec/containers/0/image", json!("cart:2")), ("/spec/template", template)] {
+        let patch = json!({"requestObject": [{"op": "replace", "path": path, "value": value}]});
+        assert!(audited("patch", "deployments/cart", patch).ends_with("shop/cart: cart:2"), "{path}");
+    }
+}
+
+#[test]
 fn other_requests_say_nothing() {
     let cases = [
         ("list", "pods", json!({"responseStatus": {"code": 403}})),

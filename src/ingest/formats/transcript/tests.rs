@@ -91,3 +91,9 @@ fn a_message_has_its_year_its_line_and_its_edit_mark() {
             "attributes": {"author": "dev1", "thread": "1", "message.id": "1", "edited": true}}])
     );
 }
+
+#[test]
+fn a_day_begins_after_a_message_that_is_only_an_emoji() {
+    let text = "Monday, March 2nd\ndev1  10:42 AM\n:+1:\nTuesday, March 3rd\ndev2  11:00 AM\ncart is down";
+    check(&[(text, &["03-03T11:00 dev2|cart is down"])]);
+}
