@@ -24,7 +24,7 @@ struct Advisory<'a> {
     fixed_in: &'a str,
     file: &'a str,
     url: &'a str,
-    /// "open", or the word for how it ended.
+    /// "open", "other_branch", or the word for how it ended.
     state: &'a str,
 }
 
@@ -66,10 +66,15 @@ pub fn alerted(
         "code_scanning_alert" => from_code_scanning(alert),
         _ => from_vulnerability_alert(alert),
     };
+    let state = match alert.get("state") {
+        // GitHub's way to say that the code is not on the default branch, as in a pull request.
+        Some(Json::Null) if event == "code_scanning_alert" => "other_branch",
+        state => state.and_then(Json::as_str).unwrap_or("open"),
+    };
     let found = Advisory {
         time: alert.first_time(&ALERT_TIMES),
         url: alert.first_text(&["/html_url", "/external_reference"]),
-        state: alert.get("state").and_then(Json::as_str).unwrap_or("open"),
+        state,
         ..found
     };
     let files = if found.file.is_empty() { Vec::new() } else { vec![found.file] };

@@ -84,6 +84,12 @@ fn each_event_reads_as_one_headline() {
                 "most_recent_instance": {"location": {"path": "cart/db.go"}}}}),
             "cart warn advisory: go/sql (medium) in cart/db.go",
         ),
+        (
+            "code_scanning_alert",
+            json!({"alert": {"state": null, "created_at": NOON, "rule": {"id": "go/sql", "severity": "error"},
+                "most_recent_instance": {"ref": "refs/pull/7/merge", "location": {"path": "cart/db.go"}}}}),
+            "cart info advisory: go/sql (high, other_branch) in cart/db.go",
+        ),
     ];
     for (event, payload, wanted) in cases {
         let found = read(event, payload, &[]);
