@@ -79,7 +79,9 @@ fn on_recent(draft: &Draft, situation: &Situation<'_>, corpus: &[Example]) -> Re
         (200..400).contains(&request.status)
             && request.time <= calm_until
             && clients.get(request.client.as_str()).is_some_and(behaves)
-            && !corpus.iter().any(|example| example.attack.is_some() && example.target == request.target)
+            && !corpus
+                .iter()
+                .any(|example| example.attack.is_some() && example.target.eq_ignore_ascii_case(&request.target))
     };
     if let Some(HttpRequest { target, client, status, .. }) = blocked.iter().copied().find(|request| is_good(request)) {
         let (target, client) = (quoted(target), quoted(client));

@@ -115,6 +115,16 @@ fn a_rule_that_would_block_an_ordinary_client_is_unfit() {
 }
 
 #[test]
+fn a_bad_line_in_any_case_overrules_an_ordinary_request() {
+    let site = Site::new(&format!("{RELOAD}corpus = 'DIR'"));
+    let mut requests = vec![request("198.51.100.7", "/", 200, 600); 5];
+    requests.push(request("198.51.100.7", "/Get?file=..%2Fkeys", 200, 600));
+    assert!(site.refusal(advisory(Attack::PathTraversal), requests.clone()).contains("an ordinary request"));
+    site.write("ours", "bad path_traversal /get?file=..%2fkeys\n");
+    assert!(site.plan(advisory(Attack::PathTraversal), requests).is_ok());
+}
+
+#[test]
 fn a_network_must_be_narrow_unprotected_and_seen() {
     let site = Site::new(RELOAD);
     let cases = [
