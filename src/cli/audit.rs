@@ -8,6 +8,7 @@ use serde_json::json;
 
 use super::client::{Client, Signed};
 use super::{BadUsage, Options, block_on, inputs, output};
+use crate::settings::Settings;
 use crate::signal::Time;
 use crate::store::audit::{Checkpoint, FIRST_KEY, PublicKey};
 use crate::store::{Reader, Store, files};
@@ -124,7 +125,10 @@ fn rotate_key(options: &Options, data_dir: &Path, signed: &Signed) -> Result<Str
         if let Some(problem) = published.map(|note| store.conflict_with(&note)).transpose()?.flatten() {
             bail!("the audit log does not follow the last published checkpoint: {problem}");
         }
-        let request = signed.request().fit_for_log(&*inputs::redactor(&options.settings()?)?);
+        // Only a note needs the settings, whose credentials may be there only while the service runs.
+        let request = signed.request();
+        let settings = if request.note.is_empty() { Settings::default() } else { options.settings()? };
+        let request = request.fit_for_log(&*inputs::redactor(&settings)?);
         return store.rotate_key(&request.by, &request.note, Time::now());
     }
     let answer = block_on(async { Client::new(options)?.post("/audit/rotate-key", &signed.request()).await })?;

@@ -25,9 +25,9 @@ pub struct Inputs {
     /// The service of input that does not name one
     #[arg(long, value_name = "NAME", default_value = "", hide_default_value = true)]
     service: String,
-    /// The time zone of log lines that name none, such as Europe/Berlin
-    #[arg(long, value_name = "ZONE", default_value = "UTC")]
-    timezone: Zone,
+    /// The time zone of log lines that name none, such as Europe/Berlin [default: UTC]
+    #[arg(long, value_name = "ZONE")]
+    timezone: Option<Zone>,
 }
 
 /// How many parts of the input could not be read. The rest was.
@@ -99,7 +99,7 @@ impl Inputs {
             redactor: &redactor,
             repositories: crate::ingest::repositories(&settings.service),
             service: &self.service,
-            zone: &self.timezone,
+            zone: &self.timezone.clone().unwrap_or_default(),
             known_services: settings.service.keys().cloned().collect(),
             now: Time::now(),
             progress: &|bytes| progress.inc(bytes),

@@ -233,6 +233,7 @@ fn a_silenced_alert_outlasts_the_incident_of_its_sibling() {
     assert_eq!(play(&mut board, [alert_on("a", 3, false)]), (0, 1));
     board.tick(at(1000));
     assert_eq!(board.get(IncidentId(2)).unwrap().conditions[0].condition.series, "b");
+    assert_eq!(play(&mut board, [alert_on("b", 1001, false)]), (1, 1));
 }
 
 #[test]

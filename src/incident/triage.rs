@@ -190,7 +190,7 @@ impl Board {
         }
         let came_straight_back = self.cooldowns.remove(&key).is_some_and(|cooldown| {
             let by = cooldown.incident.resolution.map(|resolution| resolution.by);
-            !cooldown.held.is_empty() && by == Some(ResolvedBy::Itself)
+            cooldown.recurrences > 0 && !cooldown.held.is_empty() && by == Some(ResolvedBy::Itself)
         });
         self.touched_cooldowns.insert(key.clone());
         let mut incident = Incident {

@@ -32,7 +32,9 @@ pub struct Silence {
 impl Silence {
     /// Called before `heard` learns of this batch.
     pub fn hear(&mut self, heard: &Cadence, is_metric: bool, listening_since: Time, teller: &mut Teller) {
-        if heard.is_silent(teller.now) {
+        // Replicas that report together shrink the cadence, so that each ordinary pause may look silent.
+        let missed_reports = heard.is_silent(teller.now) && teller.now.since(heard.last) > self.longest_pause * 2;
+        if self.firing.is_some() || missed_reports {
             self.back_at = teller.now;
         }
         if self.firing.is_some() {

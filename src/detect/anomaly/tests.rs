@@ -285,3 +285,14 @@ fn a_silent_service_is_healthy_only_since_it_last_came_back() {
         assert_eq!(bench.read(410, second).healthy_since, Some(at(back_at)));
     }
 }
+
+#[test]
+fn the_pauses_between_bursts_of_reports_do_not_start_health_over() {
+    let mut bench = bench();
+    let burst = |bench: &mut Bench, round: i64| (0..20).for_each(|n| bench.send(round * 120 + n, gauge(1.0)));
+    (0..10).for_each(|round| burst(&mut bench, round));
+    bench.findings.clear();
+    (1100..2400).for_each(|second| bench.detector.tick(at(second), &mut bench.findings));
+    (20..23).for_each(|round| burst(&mut bench, round));
+    assert_eq!(bench.read(2000, 2659).healthy_since, Some(at(2400)));
+}
