@@ -43,6 +43,18 @@ impl Tally {
         self.after(from).map(|slot| slot.2).sum()
     }
 
+    /// When the newest match came that is not among the last `tolerated`.
+    fn newest_beyond(&self, tolerated: u64) -> Option<Time> {
+        let mut sum = 0;
+        for (_, last, count) in self.slots.iter().rev() {
+            sum += count;
+            if sum > tolerated {
+                return Some(*last);
+            }
+        }
+        None
+    }
+
     /// Matches a second, when there are enough of them to say.
     fn rate_after(&self, from: Time) -> Option<f64> {
         let slots = self.after(from);
@@ -62,17 +74,31 @@ pub struct CountWatch {
     unspent: Tally,
     /// When the window last held enough to fire.
     full_at: Time,
+    /// The last match beyond half the count, as of when a slot last left the window. A hold may outlast the window.
+    #[serde(default, skip_serializing_if = "Time::is_unset")]
+    crowded_at: Time,
 }
 
 impl CountWatch {
     pub fn new(condition: Condition) -> CountWatch {
         let (matched, in_window, unspent) = Default::default();
-        CountWatch { condition, matched, in_window, unspent, firing: None, full_at: Time::UNSET }
+        CountWatch {
+            condition,
+            matched,
+            in_window,
+            unspent,
+            firing: None,
+            full_at: Time::UNSET,
+            crowded_at: Time::UNSET,
+        }
     }
 
     pub fn observe(&mut self, rule: &Rule, example: &str, received: Time) -> Option<Finding> {
         let (count, window) = (u64::from(rule.settings.count()), rule.settings.window());
         self.matched.hear(received);
+        if self.in_window.slots.front().is_some_and(|oldest| received.since(oldest.1) >= window) {
+            self.crowded_at = self.in_window.newest_beyond(count / 2).unwrap_or(self.crowded_at);
+        }
         self.in_window.add(received, 1, window);
         self.unspent.add(received, 1, window);
         if self.in_window.total >= count {
@@ -143,11 +169,8 @@ impl CountWatch {
             // A trickle far under the rule's own rate is health: a rule for 100 a minute tolerates a few.
             let span = hold.unwrap_or(reading.hold).min(window);
             let tolerated = (f64::from(rule.settings.count()) * span.div_duration_f64(window) / 2.0) as u64;
-            let trickle = tolerated > 0 && watch.in_window.count_after(since.max(now - span)) <= tolerated;
-            reading.healthy_since = match trickle && now.since(since) >= span {
-                true => Some((service.last - span).max(since).min(watch.matched.last)),
-                false => Some(watch.matched.last).filter(|last| service.last > *last),
-            };
+            let from = watch.in_window.newest_beyond(tolerated).unwrap_or(since).max(watch.crowded_at).max(since);
+            reading.healthy_since = Some(from).filter(|from| service.last > *from);
         }
         reading
     }

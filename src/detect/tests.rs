@@ -172,3 +172,21 @@ fn a_service_that_moved_to_another_partition_does_not_fall_silent_on_its_old_one
     });
     assert_eq!(silent, [0, 1].map(|partition| crate::signal::partition_of("cart", 2) == partition));
 }
+
+#[test]
+fn errors_up_to_a_services_last_word_are_no_health() {
+    let mut bench = Bench::with_rules(json!({"r": {"log": "pool", "count": 30, "window": "60s"}}));
+    (0..=6).for_each(|step| bench.send_all(step * 10, "one", (0..40).map(|_| log("pool exhausted"))));
+    let reading = bench.read(5, 85);
+    assert_eq!((reading.silent, reading.healthy_since), (false, None));
+}
+
+#[test]
+fn a_trickle_of_matches_does_not_start_health_over() {
+    let mut bench = Bench::with_rules(json!({"r": {"log": "pool", "count": 30, "window": "60s"}}));
+    (0..=2).for_each(|step| bench.send_all(step * 10, "one", (0..40).map(|_| log("pool exhausted"))));
+    for second in (3..30).map(|step| step * 10) {
+        bench.send(second, log(if second % 30 == 0 { "pool exhausted" } else { "fine" }));
+        assert_eq!(bench.read(5, second).healthy_since, Some(at(20)), "{second}");
+    }
+}
