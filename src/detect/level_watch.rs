@@ -119,10 +119,15 @@ impl LevelWatch {
         now: Time,
     ) -> Reading {
         let since = check.since;
+        let is_new = |watch: &LevelWatch| watch.heard.first > check.fault_at;
+        // In a rolling restart, the old instances still report for a while after the action.
+        let is_replaced = |watch: &LevelWatch| {
+            !is_new(watch) && instances.iter().any(|other| is_new(other) && other.heard.last > watch.heard.last)
+        };
         // An instance that left in good health is of no interest; one that left firing needs a successor.
         let matters = |watch: &&&LevelWatch| match watch.firing {
             Some(_) => !instances.iter().any(|other| watch.is_succeeded_by(other, now)),
-            None => !watch.heard.is_silent(now) || watch.heard.last > since,
+            None => !watch.heard.is_silent(now) || (watch.heard.last > since && !is_replaced(watch)),
         };
         let instances: Vec<&LevelWatch> = instances.iter().filter(matters).copied().collect();
         let cadence = instances.iter().map(|watch| watch.heard.gap_or_assumed()).max().unwrap_or_default();

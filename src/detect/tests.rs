@@ -190,3 +190,16 @@ fn a_trickle_of_matches_does_not_start_health_over() {
         assert_eq!(bench.read(5, second).healthy_since, Some(at(20)), "{second}");
     }
 }
+
+#[test]
+fn a_healthy_replica_that_a_rolling_restart_replaces_has_not_fallen_silent() {
+    let mut bench = Bench::with_rules(json!({"r": {"metric": "disk", "above": 0.9}}));
+    let lives = [("full", 0..7, 0.95), ("healthy", 0..9, 0.1), ("new", 8..20, 0.1)];
+    for second in 0..20 {
+        for (replica, _, value) in lives.iter().filter(|life| life.1.contains(&second)) {
+            bench.send_all(second, replica, [gauge(*value)]);
+        }
+    }
+    let reading = bench.read(5, 19);
+    assert_eq!((reading.silent, reading.last_sample, reading.healthy_since), (false, Some(at(19)), Some(at(8))));
+}
