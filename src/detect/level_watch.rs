@@ -138,7 +138,14 @@ impl LevelWatch {
         reading.value = Some(value);
         reading.silent = instances.iter().any(|watch| watch.heard.is_silent(now));
         reading.last_sample = instances.iter().map(|watch| watch.heard.last).min().filter(|last| *last > since);
-        let healthy_from: Option<Vec<Time>> = instances.iter().map(|watch| watch.healthy_from).collect();
+        // Once an instance has recovered, one that is added in good health does not start the health over.
+        let has_recovered = instances
+            .iter()
+            .any(|watch| !is_new(watch) && watch.healthy_from.is_some_and(|from| from > check.fault_at));
+        let is_added =
+            |watch: &LevelWatch| has_recovered && is_new(watch) && watch.healthy_from == Some(watch.heard.first);
+        let healthy_from: Option<Vec<Time>> =
+            instances.iter().filter(|watch| !is_added(watch)).map(|watch| watch.healthy_from).collect();
         if instances.iter().any(|watch| watch.firing.is_some() && !watch.heard.is_stale(now)) {
             reading.standing = Standing::Firing;
         } else if let Some(healthy_from) =

@@ -203,3 +203,15 @@ fn a_healthy_replica_that_a_rolling_restart_replaces_has_not_fallen_silent() {
     let reading = bench.read(5, 19);
     assert_eq!((reading.silent, reading.last_sample, reading.healthy_since), (false, Some(at(19)), Some(at(8))));
 }
+
+#[test]
+fn a_healthy_replica_that_is_added_does_not_start_health_over() {
+    let mut bench = Bench::with_rules(json!({"r": {"metric": "disk", "above": 0.9}}));
+    for second in 0..20 {
+        bench.send_all(second, "first", [gauge(if second < 8 { 0.95 } else { 0.1 })]);
+        if second >= 15 {
+            bench.send_all(second, "added", [gauge(0.1)]);
+        }
+    }
+    assert_eq!(bench.read(5, 19).healthy_since, Some(at(8)));
+}
