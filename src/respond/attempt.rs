@@ -10,7 +10,7 @@ use crate::domain::{
 };
 use crate::gate::{Facts, Permit};
 use crate::incident::Judgement;
-use crate::signal::Time;
+use crate::signal::{ServiceId, Time};
 
 /// What was seen just before the gate.
 pub(super) struct Confirmation<'a> {
@@ -23,6 +23,7 @@ impl Responder {
     pub(super) fn pick(&mut self, now: Time) {
         while let Some(incident) = self.board.take_next(now).and_then(|id| self.board.get(id)) {
             let (id, cap) = (incident.id, self.playbook.limits.max_attempts);
+            let planned_under = self.runbook_and_service(incident);
             if let Some(approval) = &incident.approval {
                 self.progress(id, now).proposal = Some(approval.proposal.clone());
             } else if incident.attempts.len() >= cap {
@@ -33,7 +34,23 @@ impl Responder {
                 let brief = Brief { incident: incident.clone(), runbook, now };
                 self.give(id, Task::Deliberate(Box::new(brief)), now);
             }
+            self.progress(id, now).planned_under = planned_under;
         }
+    }
+
+    fn runbook_and_service(&self, incident: &Incident) -> Option<(String, ServiceId)> {
+        self.playbook.runbook_for(incident).map(|(name, _)| (name.clone(), incident.service.clone()))
+    }
+
+    /// A cascade can change its name while it is planned. A step must not run for the old name, nor under
+    /// another runbook's autonomy and check. Returns whether it was queued again.
+    fn replan_if_renamed(&mut self, id: IncidentId, now: Time) -> bool {
+        let (Some(incident), Some(progress)) = (self.board.get(id), self.progress.get(&id)) else { return false };
+        let is_renamed = progress.planned_under != self.runbook_and_service(incident);
+        if is_renamed {
+            self.board.update(id, now, |case| case.phase = Phase::Queued);
+        }
+        is_renamed
     }
 
     pub(super) fn take_outcome(&mut self, outcome: &Outcome, now: Time) -> Result<()> {
@@ -56,7 +73,9 @@ impl Responder {
             Done::Deliberated(both) => {
                 awaited.inspect(|_| self.diagnosed(id, &both.0, now));
                 self.file_minutes(id, &both.1.minutes, now)?;
-                awaited.inspect(|_| self.planned(id, &both.1, now));
+                if awaited.is_some() && !self.replan_if_renamed(id, now) {
+                    self.planned(id, &both.1, now);
+                }
             }
             _ if awaited.is_none() => {}
             Done::Diagnosed(diagnosis) => self.diagnosed(id, diagnosis, now),
@@ -80,6 +99,9 @@ impl Responder {
 
     /// Gates the proposal. If it is allowed, `action.started` goes into this very transaction.
     pub(super) fn gate(&mut self, id: IncidentId, proposal: Proposal, seen: Confirmation, now: Time) -> Result<()> {
+        if self.replan_if_renamed(id, now) {
+            return Ok(());
+        }
         if self.board.lock_holder(&proposal.target, id).is_some() {
             self.board.update(id, now, |case| (case.phase, case.waits_for) = (Phase::Queued, Some(proposal.target)));
             return Ok(());

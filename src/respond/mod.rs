@@ -22,7 +22,7 @@ use crate::agents::Council;
 use crate::domain::{Condition, EventData, Incident, IncidentId, Phase, Proposal, Runbook};
 use crate::gate::Gate;
 use crate::incident::{Board, Case, Changes, LoopSettings, Window};
-use crate::signal::Time;
+use crate::signal::{ServiceId, Time};
 use crate::store::{Notes, Retention, Store};
 pub use detection::{Detection, SharedDetector};
 pub use inputs::{Input, Order, Reply, Request};
@@ -69,6 +69,8 @@ struct Progress {
     ticket: Option<u64>,
     not_before: Time,
     proposal: Option<Proposal>,
+    /// The runbook that planning began with, and the service that it was for.
+    planned_under: Option<(String, ServiceId)>,
     /// Whether a verification has compared its clock with detection's.
     has_compared_clocks: bool,
     probe_healthy_since: Option<Time>,

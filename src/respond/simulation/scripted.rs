@@ -7,8 +7,8 @@ use serde_json::json;
 use super::plant::{Caps, Plant, RULE, UNDOABLE_TOOL};
 use crate::agents::{Deliberation, Minutes};
 use crate::domain::{
-    CheckReply, Diagnosis, Incident, IncidentId, Injection, NewSilence, Phase, Proposal, Rating, Severity, ToolResult,
-    VerifyResult,
+    CheckReply, Diagnosis, Incident, IncidentId, Injection, NewSilence, Origin, Phase, Proposal, Rating, Severity,
+    ToolResult, VerifyResult,
 };
 use crate::gate::GateSettings;
 use crate::incident::{Judgement, LoopSettings, Refusal};
@@ -297,4 +297,20 @@ fn planning_again_does_not_raise_the_severity_again() {
         script.responder.planned(ID, &deliberation, script.now);
     }
     assert_eq!(script.incident().severity, Severity::Medium);
+}
+
+#[test]
+fn a_cascade_that_is_renamed_during_planning_is_planned_again() {
+    let mut script = Script::healthy();
+    let runbook = json!({"rule": RULE, "services": SERVICE, "steps": [UNDOABLE_TOOL], "autonomy": "observer"});
+    script.responder.playbook.runbooks.insert("careful".into(), serde_json::from_value(runbook).unwrap());
+    script.plant.ailing.extend([SERVICE, "ledger"].map(String::from));
+    for (suspect, phase) in [(SERVICE, Phase::Planning), ("ledger", Phase::Queued)] {
+        let mut anomaly = script.plant.finding(SERVICE, script.now);
+        anomaly.condition.origin = Origin::Anomaly;
+        (anomaly.suspects, anomaly.related) = (vec![suspect.into()], vec!["ledger".into()]);
+        script.give(Input::Findings(vec![anomaly]));
+        script.pass_a_second();
+        assert_eq!((script.incident().service.name.as_str(), script.incident().phase), (suspect, phase));
+    }
 }
