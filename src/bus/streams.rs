@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result, anyhow, ensure};
 use async_nats::jetstream::Context;
+use async_nats::jetstream::context::{CreateStreamError, CreateStreamErrorKind};
 use async_nats::jetstream::stream::{Config, DiscardPolicy, RetentionPolicy, Stream};
 
 use super::{NatsSettings, REPEAT_WINDOW};
@@ -147,19 +148,29 @@ fn is_as_wanted(found: &Config, wanted: &Config) -> bool {
         && recorded_partitions(found) == recorded_partitions(wanted)
 }
 
+fn explain(error: CreateStreamError, wanted: &Config) -> anyhow::Error {
+    let hint = match error.kind() {
+        CreateStreamErrorKind::JetStream(refusal) if refusal.code() != 503 => {
+            format!("asked for {} bytes, with nats.replicas = {}", wanted.max_bytes, wanted.num_replicas)
+        }
+        _ => "does nats-server run with -js?".into(),
+    };
+    anyhow!("cannot set up the stream {} ({hint}): {error}", wanted.name)
+}
+
 /// Makes the stream if there is none. After an update, it reads the settings back.
 pub async fn ensure(context: &Context, store: Store, settings: &NatsSettings, update: Update) -> Result<Stream> {
     let wanted = config(store, settings);
-    let failed = || format!("cannot set up the stream {} (does nats-server run with -js?)", wanted.name);
-    let found = context.get_or_create_stream(wanted.clone()).await;
-    let mut stream = found.map_err(|error| anyhow::anyhow!("{error}")).with_context(failed)?;
+    let failed = |error| explain(error, &wanted);
+    let mut stream = context.get_or_create_stream(wanted.clone()).await.map_err(failed)?;
     let (ours, recorded) = (recorded_partitions(&wanted), recorded_partitions(&stream.cached_info().config));
     if ours != recorded && update != Update::LimitsAndPartitions {
         return Err(Disagreement { ours, recorded }.into());
     }
     if update != Update::Nothing && !is_as_wanted(&stream.cached_info().config, &wanted) {
-        context.update_stream(&wanted).await.with_context(failed)?;
-        let kept = is_as_wanted(&stream.info().await.with_context(failed)?.config, &wanted);
+        context.update_stream(&wanted).await.map_err(failed)?;
+        let info = stream.info().await.with_context(|| format!("cannot read the stream {}", wanted.name))?;
+        let kept = is_as_wanted(&info.config, &wanted);
         ensure!(kept, "the server did not keep the settings of the stream {}", wanted.name);
     }
     Ok(stream)

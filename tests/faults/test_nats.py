@@ -128,3 +128,11 @@ def test_a_tail_that_starts_before_nats_keeps_to_its_small_max_payload(bench):
     server.start()
 
     eventually("every line", lambda: daemon.metric("signals_processed_total") == 20_000)
+
+
+def test_a_stream_that_nats_refuses_is_explained_by_what_was_asked(bench):
+    node = bench.node("daemon", None, f"nats.url = '{bench.broker().url}'\nnats.replicas = 3\n")
+    node.launch()
+    eventually("the warning", lambda: "cannot set up the stream" in node.log.read_text())
+    assert "with nats.replicas = 3" in node.log.read_text()
+    assert "-js" not in node.log.read_text()
