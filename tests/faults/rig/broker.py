@@ -11,7 +11,7 @@ from typing import TypeVar
 import nats
 from nats.aio.client import Client
 
-from .processes import Process, eventually, free_port
+from .processes import PATIENCE, Process, eventually, free_port
 
 T = TypeVar("T")
 
@@ -39,14 +39,37 @@ class Broker:
 
     def __init__(self, servers: list[Server]) -> None:
         self.servers, self.url = servers, ",".join(server.url for server in servers)
-        routes = ",".join(server.route for server in servers)
-        for server in servers:
-            if len(servers) > 1:
-                server.flags = ["-n", server.name, "--cluster_name", "c", "--cluster", server.route, "--routes", routes]
-            server.start()
-        self._ask("JetStream", lambda client: client.jetstream().account_info())
+        if len(servers) > 1:
+            self._form_cluster()
+        else:
+            servers[0].start()
+            self._ask("JetStream", lambda client: client.jetstream().account_info())
 
-    def _ask(self, what: str, question: Callable[[Client], Awaitable[T]]) -> T:
+    def _form_cluster(self) -> None:
+        """A new cluster of NATS 2.10 at times leaves a server out of JetStream, and does not add it later."""
+        routes = ",".join(server.route for server in self.servers)
+        for _ in range(4):
+            for server in self.servers:
+                server.flags = ["-n", server.name, "--cluster_name", "c", "--cluster", server.route, "--routes", routes]
+                server.start()
+            if self._is_whole():
+                return
+            for server in self.servers:
+                server.erase()
+        raise AssertionError("NATS did not form a cluster of all its servers")
+
+    def _is_whole(self) -> bool:
+        async def place(client: Client) -> None:
+            await client.jetstream().add_stream(name="PROBE", num_replicas=len(self.servers))
+            await client.jetstream().delete_stream("PROBE")
+
+        try:
+            self._ask("a replica on each server", place, patience=30)
+        except AssertionError:
+            return False
+        return True
+
+    def _ask(self, what: str, question: Callable[[Client], Awaitable[T]], patience: float = PATIENCE) -> T:
         """Tries again through restarts and elections."""
 
         async def complain(error: Exception) -> None:
@@ -65,7 +88,7 @@ class Broker:
 
         last_error: list[Exception] = []
         try:
-            return eventually(what, lambda: asyncio.run(once()))[0]
+            return eventually(what, lambda: asyncio.run(once()), patience)[0]
         except AssertionError as error:
             raise AssertionError(f"{error}: {last_error!r}") from None
 
