@@ -44,7 +44,8 @@ impl FirewallChange {
                 format!("Block {summary} for {}, with {dialect} rule {id}:\n{text}", duration_text(*lasts))
             }
             FirewallChange::Remove { rule } => {
-                format!("Remove {} rule {}, which blocks {}", rule.dialect, rule.id, rule.summary)
+                let FirewallRule { dialect, id, summary, .. } = rule;
+                format!("Remove {dialect} rule {id}, which blocks {summary}, or take back its renewal")
             }
         }
     }

@@ -34,14 +34,23 @@ pub async fn apply(change: &FirewallChange, settings: &WafSettings, now: Time) -
         FirewallChange::Add { lasts, sample, .. } => {
             add(rule, now + *lasts, sample.as_deref(), &entries, settings).await
         }
-        FirewallChange::Remove { .. } => {
-            if !entries.iter().any(|entry| entry.id == rule.id && entry.summary == rule.summary) {
-                return Ok(done(format!("rule {} was gone already", rule.id)));
-            }
-            let result = remove(&[rule.id], settings).await?;
-            Ok(if result.ok { ToolResult { detail: format!("rule {} is removed", rule.id), ..result } } else { result })
-        }
+        FirewallChange::Remove { .. } => undo(rule, entries, settings, now).await,
     }
+}
+
+async fn undo(rule: &FirewallRule, mut entries: Vec<Entry>, settings: &WafSettings, now: Time) -> Result<ToolResult> {
+    let id = rule.id;
+    let Some(held) = entries.iter_mut().find(|entry| entry.id == id && entry.summary == rule.summary) else {
+        return Ok(done(format!("rule {id} was gone already")));
+    };
+    // An earlier incident still counts on the rule, so only the renewal is taken back.
+    if let Some(earlier) = held.renewed_from.take().filter(|earlier| *earlier > now) {
+        held.expires = earlier;
+        ledger::write(&settings.rules_file, &entries)?;
+        return Ok(done(format!("rule {id} was there before, and stays until {earlier:.0}")));
+    }
+    let result = remove(&[id], settings).await?;
+    Ok(if result.ok { ToolResult { detail: format!("rule {id} is removed"), ..result } } else { result })
 }
 
 /// A failure is tried again each minute, and told of only once for the same rules.
@@ -80,12 +89,12 @@ async fn add(
     settings: &WafSettings,
 ) -> Result<ToolResult> {
     let id = rule.id;
-    let entry = Entry { id, expires, summary: rule.summary.clone(), text: rule.text.clone() };
+    let entry = Entry { id, expires, renewed_from: None, summary: rule.summary.clone(), text: rule.text.clone() };
     let mut new = old.to_vec();
     match new.iter_mut().find(|it| it.id == id) {
         Some(held) => {
             ensure!(held.summary == rule.summary, "the id {id} is taken by the rule that blocks {}", held.summary);
-            *held = entry;
+            *held = Entry { renewed_from: Some(held.expires), ..entry };
         }
         None => new.push(entry),
     }

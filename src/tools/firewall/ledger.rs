@@ -13,11 +13,14 @@ use crate::store::files::read_text_if_present;
 
 const HEADER: &str = "# Sentinel rewrites this file. Keep your own rules in another.\n";
 const MARK: &str = "# sentinel-rule ";
+const RENEWAL_MARK: &str = "# sentinel-renewed-from ";
 
 #[derive(Clone)]
 pub struct Entry {
     pub id: u32,
     pub expires: Time,
+    /// The expiry before the latest renewal.
+    pub renewed_from: Option<Time>,
     pub summary: String,
     pub text: String,
 }
@@ -32,6 +35,8 @@ pub fn read(path: &Path) -> Result<Vec<Entry>> {
         if let Some(mark) = line.strip_prefix(MARK) {
             entries.push(parse_mark(mark).with_context(|| problem("expected `ID expires TIME SUMMARY`"))?);
             continues = true;
+        } else if let (Some(time), Some(entry)) = (line.strip_prefix(RENEWAL_MARK), entries.last_mut()) {
+            entry.renewed_from = Some(time.parse().ok().with_context(|| problem("expected a time"))?);
         } else if !line.is_empty() && !line.starts_with('#') {
             let entry = entries.last_mut().filter(|_| continues);
             let entry = entry.with_context(|| problem("Sentinel did not write this; move it to another file"))?;
@@ -46,7 +51,8 @@ pub fn read(path: &Path) -> Result<Vec<Entry>> {
 fn parse_mark(mark: &str) -> Option<Entry> {
     let (id, rest) = mark.split_once(" expires ")?;
     let (expires, summary) = rest.split_once(' ')?;
-    Some(Entry { id: id.parse().ok()?, expires: expires.parse().ok()?, summary: summary.into(), text: String::new() })
+    let (id, expires) = (id.parse().ok()?, expires.parse().ok()?);
+    Some(Entry { id, expires, renewed_from: None, summary: summary.into(), text: String::new() })
 }
 
 /// The web server sees the old file or the new one, and may read either.
@@ -55,8 +61,12 @@ pub fn write(path: &Path, entries: &[Entry]) -> Result<()> {
     let attempt = || -> std::io::Result<()> {
         let mut file = NamedTempFile::new_in(folder)?;
         file.write_all(HEADER.as_bytes())?;
-        for Entry { id, expires, summary, text } in entries {
-            writeln!(file, "\n{MARK}{id} expires {expires:.0} {summary}\n{}", text.trim_end())?;
+        for Entry { id, expires, renewed_from, summary, text } in entries {
+            writeln!(file, "\n{MARK}{id} expires {expires:.0} {summary}")?;
+            if let Some(earlier) = renewed_from {
+                writeln!(file, "{RENEWAL_MARK}{earlier:.0}")?;
+            }
+            writeln!(file, "{}", text.trim_end())?;
         }
         file.as_file().set_permissions(Permissions::from_mode(0o644))?;
         file.as_file().sync_all()?;

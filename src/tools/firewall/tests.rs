@@ -181,9 +181,30 @@ async fn a_rule_is_added_once_and_a_failed_reload_changes_nothing() {
     fs::remove_file(site.dir.path().join("broken")).unwrap();
     assert!(site.apply(&undo).await.ok && site.apply(&undo).await.ok);
     assert!(!site.read("rules").contains("SecRule"));
+    assert!(site.apply(&undo).await.detail.ends_with("was gone already"));
 
     site.write("rules", &format!("{rules}SecRuleEngine On\n"));
     assert!(apply(&add, &site.settings, NOW).await.unwrap_err().to_string().contains("did not write this"));
+}
+
+#[tokio::test]
+async fn undoing_a_renewal_leaves_the_rule_for_the_time_that_it_had() {
+    for settings in [RELOAD, ARMOR] {
+        let site = Site::new(settings);
+        let [add, undo] = site.changes(Attack::SqlInjection);
+        assert!(site.apply(&add).await.ok);
+        let before = site.read("rules");
+        let apply_at = async |change, now| assert!(apply(change, &site.settings, now).await.unwrap().ok);
+
+        apply_at(&add, NOW + DAY / 2).await;
+        assert_eq!(expire(&site.settings, NOW + DAY).await, None);
+        apply_at(&undo, NOW + DAY / 2).await;
+        assert_eq!(site.read("rules"), before);
+
+        apply_at(&add, NOW + DAY / 2).await;
+        apply_at(&undo, NOW + DAY).await;
+        assert!(!site.read("rules").contains("sentinel-rule"));
+    }
 }
 
 #[tokio::test]
