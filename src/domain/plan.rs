@@ -58,6 +58,9 @@ pub enum Declared {
         /// The selector alone does not make the move.
         #[serde(default)]
         changes_tolerations: bool,
+        /// The move also takes a label out of the selector.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        drops_label: bool,
     },
     /// By subset.
     Weights {

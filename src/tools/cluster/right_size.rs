@@ -78,6 +78,10 @@ pub(super) fn wish(subject: &Subject, situation: &Situation<'_>, sizing: &Sizing
             spot: best.is_spot,
             node_selector: best.capacity.node_selector.clone(),
             changes_tolerations: old.iter().chain(new).any(|it| old.contains(it) != new.contains(it)),
+            drops_label: capacity_now
+                .node_selector
+                .keys()
+                .any(|key| selector.get(key).is_some() && !best.capacity.node_selector.contains_key(key)),
         });
     }
     let summary = format!(

@@ -124,3 +124,18 @@ async fn a_move_declares_whether_it_changes_the_tolerations() {
     let plan = scene.plan(RightSize).await;
     assert!(matches!(plan.declares[1], Declared::Capacity { changes_tolerations: false, .. }));
 }
+
+#[tokio::test]
+async fn a_move_declares_whether_it_drops_a_label_that_the_pods_have() {
+    for (key, is_held, expected) in
+        [("pool", true, true), ("pool", false, false), ("example.com/capacity", true, false)]
+    {
+        let mut scene = oversized(SPOT, 0.1);
+        scene.sizing.on_demand.node_selector.insert(key.into(), "regular".into());
+        if is_held {
+            scene.edit("/spec/template/spec/nodeSelector", json!({key: "regular"}));
+        }
+        let plan = scene.plan(RightSize).await;
+        assert!(matches!(plan.declares[1], Declared::Capacity { drops_label, .. } if drops_label == expected), "{key}");
+    }
+}

@@ -52,6 +52,7 @@ fn fuzz_file(runs: u64, file: &str, sample: &str) {
             spot: true,
             node_selector: BTreeMap::from([("pool".into(), "spot".into())]),
             changes_tolerations: false,
+            drops_label: false,
         },
         Declared::Weights { weights: BTreeMap::from([("stable".into(), 100), ("canary".into(), 0)]) },
     ];

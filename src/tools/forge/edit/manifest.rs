@@ -37,8 +37,8 @@ pub fn settings(documents: &Json, declared: &Declared, service: &Service, name: 
             };
             [("cpu", cpu), ("memory", memory)].into_iter().filter_map(request).collect()
         }
-        Declared::Capacity { node_selector, changes_tolerations, .. } => {
-            selecting(&join(&pod()?, &["nodeSelector"]), node_selector, *changes_tolerations)?
+        Declared::Capacity { node_selector, changes_tolerations, drops_label, .. } => {
+            selecting(&join(&pod()?, &["nodeSelector"]), node_selector, *changes_tolerations, *drops_label)?
         }
         Declared::Weights { weights } => {
             let named = service.virtual_service.as_deref().unwrap_or(name);
@@ -52,9 +52,14 @@ pub fn selecting(
     path: &[String],
     labels: &BTreeMap<String, String>,
     changes_tolerations: bool,
+    drops_label: bool,
 ) -> Result<Vec<Setting>, String> {
     if changes_tolerations {
         return Err("the move changes the pods' tolerations, which a pull request does not write".into());
+    }
+    // With the labels of both capacities, no node might fit the pods.
+    if drops_label {
+        return Err("the move takes a label out of the node selector, which a pull request does not do".into());
     }
     if labels.is_empty() {
         return Err("the capacity has no node selector to write".into());

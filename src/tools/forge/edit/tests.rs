@@ -22,7 +22,7 @@ fn requests(cpu: &str, memory: &str) -> Declared {
 
 fn spot() -> Declared {
     let node_selector = BTreeMap::from([("cloud.google.com/gke-spot".to_string(), "true".to_string())]);
-    Declared::Capacity { spot: true, node_selector, changes_tolerations: false }
+    Declared::Capacity { spot: true, node_selector, changes_tolerations: false, drops_label: false }
 }
 
 fn weights(stable: u32, canary: u32) -> Declared {
@@ -202,11 +202,13 @@ fn values_that_name_no_container_are_the_main_ones() {
 }
 
 #[test]
-fn a_move_that_changes_tolerations_is_refused_unless_a_boolean_makes_it() {
-    let node_selector = BTreeMap::from([("pool".to_string(), "spot".to_string())]);
-    let declared = [Declared::Capacity { spot: true, node_selector, changes_tolerations: true }];
-    for text in [MANIFEST, "nodeSelector: {}\n"] {
-        assert!(edit("a.yaml", "", text, &declared).unwrap_err().contains("tolerations"));
+fn a_move_that_needs_more_than_new_labels_is_refused_unless_a_boolean_makes_it() {
+    for (changes_tolerations, drops_label, reason) in [(true, false, "tolerations"), (false, true, "a label out")] {
+        let node_selector = BTreeMap::from([("pool".to_string(), "spot".to_string())]);
+        let declared = [Declared::Capacity { spot: true, node_selector, changes_tolerations, drops_label }];
+        for text in [MANIFEST, "nodeSelector: {}\n"] {
+            assert!(edit("a.yaml", "", text, &declared).unwrap_err().contains(reason));
+        }
+        assert_eq!(edit("a.tfvars", "", "spot = false\n", &declared).unwrap(), "spot = true\n");
     }
-    assert_eq!(edit("a.tfvars", "", "spot = false\n", &declared).unwrap(), "spot = true\n");
 }

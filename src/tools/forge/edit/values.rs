@@ -56,12 +56,12 @@ impl<'a> File<'a> {
                 }
                 settings
             }
-            Declared::Capacity { spot, node_selector, changes_tolerations } => {
+            Declared::Capacity { spot, node_selector, changes_tolerations, drops_label } => {
                 match self.preferred(&keys.spot, "spot", &keys.node_selector) {
                     Some(path) => vec![(path, Json::from(*spot))],
                     None => {
                         let path = self.key(&keys.node_selector, "node_selector", "nodeSelector")?;
-                        selecting(&path, node_selector, *changes_tolerations)?
+                        selecting(&path, node_selector, *changes_tolerations, *drops_label)?
                     }
                 }
             }
