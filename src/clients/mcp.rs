@@ -18,7 +18,8 @@ use connection::{Connection, explain};
 const MAX_OUTPUT_BYTES: usize = 64 << 10;
 const MAX_PAGES: usize = 100;
 /// The protocol sets these itself.
-const RESERVED_HEADERS: [&str; 4] = ["accept", "last-event-id", "mcp-protocol-version", "mcp-session-id"];
+const RESERVED_HEADERS: [&str; 6] =
+    ["accept", "last-event-id", "mcp-method", "mcp-name", "mcp-protocol-version", "mcp-session-id"];
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -74,7 +75,13 @@ impl McpSettings {
     pub async fn call(&self, tool: &str, arguments: Map<String, Json>, timeout: Duration) -> Result<ToolResult> {
         let request = CallToolRequestParams::new(tool.to_string()).with_arguments(arguments);
         let connection = Connection::open(self, timeout).await?;
-        let reply = connection.in_time(connection.peer().call_tool(request)).await;
+        let calling = async {
+            if connection.may_mirror_arguments() {
+                connection.peer().list_all_tools_with_max_pages(MAX_PAGES).await?;
+            }
+            connection.peer().call_tool(request).await
+        };
+        let reply = connection.in_time(calling).await;
         connection.close().await;
         match reply {
             Some(reply) => reply.map(outcome).map_err(explain),

@@ -11,7 +11,7 @@ use rmcp::service::{ClientInitializeError, RunningService};
 use rmcp::transport::async_rw::AsyncRwTransport;
 use rmcp::transport::streamable_http_client::{StreamableHttpClientTransportConfig, StreamableHttpError};
 use rmcp::transport::{DynamicTransportError, IntoTransport, StreamableHttpClientTransport};
-use rmcp::{Peer, RoleClient, ServiceError, serve_client};
+use rmcp::{ClientLifecycleMode, Peer, RoleClient, ServiceError, serve_client_with_lifecycle};
 use rustix::process::Signal;
 use tokio::io::AsyncReadExt;
 use tokio::process::{Child, ChildStderr};
@@ -48,16 +48,25 @@ struct Server {
 impl Connection {
     pub async fn open(settings: &McpSettings, timeout: Duration) -> Result<Connection> {
         let began = Instant::now();
-        let (service, server) = match (&settings.command, &settings.url) {
-            (Some(argv), _) => start(argv, settings, timeout).await.map(|(service, server)| (service, Some(server)))?,
-            (None, Some(url)) => (reach(url, settings, timeout).await?, None),
-            (None, None) => bail!("the MCP server has neither `command` nor `url`"),
+        // `initialize` goes first, since `server/discover` makes some older servers exit or fall silent.
+        let (service, server) = match connect(settings, ClientLifecycleMode::Initialize, timeout).await {
+            Ok(opened) => opened,
+            Err(error) if began.elapsed() >= timeout => return Err(error),
+            Err(error) => {
+                let mode = ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::V_2026_07_28] };
+                connect(settings, mode, timeout.saturating_sub(began.elapsed())).await.map_err(|_| error)?
+            }
         };
         Ok(Connection { service, began, timeout, server })
     }
 
     pub fn peer(&self) -> &Peer<RoleClient> {
         self.service.peer()
+    }
+
+    /// Whether the server may want some of a call's arguments in headers too, which only its list of tools tells.
+    pub fn may_mirror_arguments(&self) -> bool {
+        self.server.is_none() && self.peer().peer_info().is_some_and(|info| !info.protocol_version.has_initialize())
     }
 
     /// None if the time runs out first.
@@ -89,7 +98,24 @@ impl Server {
     }
 }
 
-async fn start(argv: &[String], settings: &McpSettings, timeout: Duration) -> Result<(Service, Server)> {
+async fn connect(
+    settings: &McpSettings,
+    mode: ClientLifecycleMode,
+    timeout: Duration,
+) -> Result<(Service, Option<Server>)> {
+    match (&settings.command, &settings.url) {
+        (Some(argv), _) => start(argv, settings, mode, timeout).await.map(|(service, server)| (service, Some(server))),
+        (None, Some(url)) => Ok((reach(url, settings, mode, timeout).await?, None)),
+        (None, None) => bail!("the MCP server has neither `command` nor `url`"),
+    }
+}
+
+async fn start(
+    argv: &[String],
+    settings: &McpSettings,
+    mode: ClientLifecycleMode,
+    timeout: Duration,
+) -> Result<(Service, Server)> {
     let program = argv.first().context("the command is empty")?;
     let mut child = process::command(argv, &settings.env)?
         .stdin(Stdio::piped())
@@ -104,7 +130,7 @@ async fn start(argv: &[String], settings: &McpSettings, timeout: Duration) -> Re
     };
     let stderr = AbortOnDropHandle::new(tokio::spawn(drain(stderr)));
     let transport = AsyncRwTransport::<RoleClient, _, _>::new(stdout, stdin).with_max_line_length(MAX_MESSAGE_BYTES);
-    match greet(transport, timeout).await {
+    match greet(transport, mode, timeout).await {
         Ok(service) => Ok((service, Server { group, child, _stderr: stderr })),
         Err(error) => {
             drop(group);
@@ -124,7 +150,7 @@ async fn drain(mut stderr: ChildStderr) -> String {
     shorten(&String::from_utf8_lossy(&kept))
 }
 
-async fn reach(url: &str, settings: &McpSettings, timeout: Duration) -> Result<Service> {
+async fn reach(url: &str, settings: &McpSettings, mode: ClientLifecycleMode, timeout: Duration) -> Result<Service> {
     let mut headers = HashMap::new();
     for (name, value) in &settings.headers {
         headers.insert(HeaderName::try_from(name)?, HeaderValue::try_from(value.expose())?);
@@ -137,19 +163,18 @@ async fn reach(url: &str, settings: &McpSettings, timeout: Duration) -> Result<S
         .reinit_on_expired_session(false);
     config.auth_header = settings.token.as_ref().map(|token| token.expose().to_string());
     let transport = StreamableHttpClientTransport::with_client(client_for(url)?.clone(), config);
-    greet(transport, timeout).await
+    greet(transport, mode, timeout).await
 }
 
-async fn greet<T, E, A>(transport: T, timeout: Duration) -> Result<Service>
+async fn greet<T, E, A>(transport: T, mode: ClientLifecycleMode, timeout: Duration) -> Result<Service>
 where
     T: IntoTransport<RoleClient, E, A>,
     E: std::error::Error + Send + Sync + 'static,
 {
     let sentinel = Implementation::new("sentinel", env!("CARGO_PKG_VERSION"));
-    // Old and new servers both answer `initialize`; an old one may leave `server/discover` unanswered.
     let config = ClientConfig::new(ClientCapabilities::default(), sentinel)
         .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE);
-    let problem = match tokio::time::timeout(timeout, serve_client(config, transport)).await {
+    let problem = match tokio::time::timeout(timeout, serve_client_with_lifecycle(config, transport, mode)).await {
         Ok(Ok(service)) => return Ok(service),
         Ok(Err(ClientInitializeError::TransportError { error, .. })) => cause(error),
         Ok(Err(error)) => error.to_string(),

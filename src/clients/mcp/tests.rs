@@ -81,3 +81,44 @@ async fn a_call_that_times_out_is_cancelled_and_its_server_may_end_by_itself() {
     let heard = std::fs::read_to_string(file.path()).unwrap();
     assert!(heard.contains("notifications/cancelled") && heard.ends_with("ended\n"), "{heard}");
 }
+
+/// As a server of the revision 2026-07-28 alone answers. Over HTTP, it wants the argument `region` in a header too.
+fn newest_revision(request: &Json, region: Option<&str>) -> Json {
+    let schema = json!({"type": "object", "properties": {"region": {"type": "string", "x-mcp-header": "Region"}}});
+    let mut result = match request["method"].as_str().unwrap() {
+        "server/discover" => json!({"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}}),
+        "tools/list" => json!({"tools": [{"name": "flag", "inputSchema": schema}]}),
+        "tools/call" if region == Some("eu") => json!({"content": [{"type": "text", "text": "done"}]}),
+        _ => return json!({"jsonrpc": "2.0", "id": request["id"], "error": {"code": -32020, "message": "refused"}}),
+    };
+    (result["resultType"], result["ttlMs"], result["cacheScope"]) = (json!("complete"), json!(0), json!("private"));
+    json!({"jsonrpc": "2.0", "id": request["id"], "result": result})
+}
+
+#[tokio::test]
+async fn a_server_that_has_no_initialize_is_reached() {
+    let answer = async |headers: axum::http::HeaderMap, axum::Json(request): axum::Json<Json>| {
+        let answer = newest_revision(&request, headers.get("mcp-param-region").and_then(|it| it.to_str().ok()));
+        (
+            axum::http::StatusCode::from_u16(if answer["error"].is_null() { 200 } else { 400 }).unwrap(),
+            axum::Json(answer),
+        )
+    };
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}/mcp", listener.local_addr().unwrap());
+    tokio::spawn(
+        async move { axum::serve(listener, axum::Router::new().route("/mcp", axum::routing::post(answer))).await },
+    );
+
+    let case = |method: &str| {
+        let answer = newest_revision(&json!({"id": "ID", "method": method}), Some("eu"));
+        format!(r#"*'"{method}"'*) echo '{answer}' | sed "s/\"ID\"/${{id%%,*}}/";;"#)
+    };
+    let cases = ["initialize", "server/discover", "tools/call"].map(case).join(" ");
+    let script = format!(r#"while read -r line; do id=${{line#*\"id\":}}; case $line in {cases} esac; done"#);
+    for server in [json!({"url": url}), json!({"command": ["sh", "-c", script]})] {
+        let arguments = Map::from_iter([("region".into(), json!("eu"))]);
+        let result = settings(server).call("flag", arguments, Duration::from_secs(60)).await.unwrap();
+        assert_eq!((result.ok, result.output.as_str()), (true, "done"));
+    }
+}

@@ -56,12 +56,31 @@ pub async fn send(
     };
     let request = ChatRequest::from_user(prompt.user.as_str()).with_system(prompt.system.as_str());
     let options = options(settings, prompt.format.clone());
-    let response =
-        server.call(key, || server.client.exec_chat(target.clone(), request.clone(), Some(&options))).await?;
+    let ask = |options| server.client.exec_chat(target.clone(), request.clone(), Some(options));
+    // genai picks the limit's name by the model's, which on Azure is the user's own. Older servers know only the first.
+    let renamed = ChatOptions { max_tokens: None, ..options.clone() }
+        .with_extra_body(json!({"max_completion_tokens": settings.output_tokens()}));
+    let attempt = || async {
+        match ask(&options).await {
+            Err(error) if settings.provider == Provider::OpenAi && refuses_max_tokens(&error) => ask(&renamed).await,
+            answer => answer,
+        }
+    };
+    let response = server.call(key, attempt).await?;
     Ok(match &response.captured_raw_body {
         Some(body) => Reply::from_ollama(body),
         None => Reply::from_genai(&response),
     })
+}
+
+fn refuses_max_tokens(error: &genai::Error) -> bool {
+    let genai::Error::WebModelCall {
+        webc_error: genai::webc::Error::ResponseFailedStatus { status, body, .. }, ..
+    } = error
+    else {
+        return false;
+    };
+    status.as_u16() == 400 && body.contains("max_completion_tokens")
 }
 
 fn options(settings: &ModelSettings, format: Option<Json>) -> ChatOptions {
@@ -71,13 +90,13 @@ fn options(settings: &ModelSettings, format: Option<Json>) -> ChatOptions {
         options = options.with_reasoning_effort(ReasoningEffort::Budget(0));
     }
     if settings.provider == Provider::Ollama {
-        let sizes = json!({"num_ctx": settings.context_tokens, "num_predict": settings.max_output_tokens});
+        let sizes = json!({"num_ctx": settings.context_tokens, "num_predict": settings.output_tokens()});
         let format = format.unwrap_or_else(|| "json".into());
         let members = json!({"format": format, "options": sizes, "think": false});
         return options.with_extra_body(members).with_capture_raw_body(true);
     }
     options.response_format = format.map(|schema| JsonSpec::new("answer", schema).into());
-    options.with_max_tokens(settings.max_output_tokens)
+    options.with_max_tokens(settings.output_tokens())
 }
 
 impl Reply {

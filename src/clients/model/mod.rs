@@ -61,7 +61,7 @@ impl Model {
 
     /// What the system text, the user text and the schema as compact JSON may take together.
     pub fn prompt_bytes(&self) -> usize {
-        limits::prompt_bytes(self.settings.context_tokens, self.settings.max_output_tokens)
+        limits::prompt_bytes(self.settings.context_tokens, self.settings.answer_tokens())
     }
 
     /// The UTC day, counted from the Unix epoch, and the tokens charged to it.
@@ -97,7 +97,7 @@ impl Model {
         let prompt = Prompt::new(&self.settings, model, system, user, schema::hidden(schema, &mut pseudonyms));
 
         let (prompt_tokens, began) = (estimated_tokens(bytes), Instant::now());
-        let held = self.limits().admit(today(), began, prompt_tokens + u64::from(self.settings.max_output_tokens))?;
+        let held = self.limits().admit(today(), began, prompt_tokens + u64::from(self.settings.output_tokens()))?;
         let outcome = chat::send(&self.server, &self.settings, key.as_deref(), &prompt).await;
         let (tokens_in, tokens_out) = match &outcome {
             Ok(reply) => (

@@ -17,6 +17,9 @@ const MAX_TIMEOUT: Duration = Duration::from_secs(3600);
 const MAX_STEPS: usize = 20;
 const MIN_OUTPUT_TOKENS: u32 = 64;
 const MIN_PROMPT_BYTES: usize = 2048;
+/// With no `max_output_tokens`: what an answer may take, and what it may with the thoughts before it.
+const ANSWER_TOKENS: u32 = 512;
+const THINKING_TOKENS: u32 = 4096;
 
 words!(Provider {
     #[default]
@@ -47,8 +50,7 @@ pub struct ModelSettings {
     #[serde(default = "tokens::<4096>")]
     pub context_tokens: u32,
     /// A model that thinks before it answers spends its thoughts from this too.
-    #[serde(default = "tokens::<512>")]
-    pub max_output_tokens: u32,
+    max_output_tokens: Option<u32>,
     #[serde(default = "default_daily_tokens")]
     pub daily_tokens: u64,
     /// Off for a server that refuses a JSON Schema, which then goes in the system text.
@@ -167,21 +169,34 @@ impl ModelSettings {
             problems.require(is_plain, key, "is made of letters, digits, `.`, `_` and `-`");
         }
         problems.require(
-            self.max_output_tokens >= MIN_OUTPUT_TOKENS,
+            self.answer_tokens() >= MIN_OUTPUT_TOKENS,
             "llm.max_output_tokens",
             format!("must be at least {MIN_OUTPUT_TOKENS}"),
         );
         problems.require(
-            limits::prompt_bytes(self.context_tokens, self.max_output_tokens) >= MIN_PROMPT_BYTES,
+            limits::prompt_bytes(self.context_tokens, self.answer_tokens()) >= MIN_PROMPT_BYTES,
             "llm.context_tokens",
             "leaves too little room for a prompt beside `max_output_tokens`",
         );
         problems.require(
-            self.daily_tokens > u64::from(self.max_output_tokens),
+            self.daily_tokens > u64::from(self.answer_tokens()),
             "llm.daily_tokens",
             "must be more than `max_output_tokens`",
         );
         problems.require(self.max_steps <= MAX_STEPS, "llm.max_steps", format!("must be at most {MAX_STEPS}"));
+    }
+
+    /// What a prompt leaves free of `context_tokens`.
+    pub(super) fn answer_tokens(&self) -> u32 {
+        self.max_output_tokens.unwrap_or(ANSWER_TOKENS)
+    }
+
+    /// The limit that is sent. A hosted model may think first, and its real context is far larger than any prompt here.
+    /// One's own server may refuse a limit that its context cannot hold.
+    pub(super) fn output_tokens(&self) -> u32 {
+        let is_hosted = self.provider != Provider::Ollama && self.base().is_ok_and(|url| url.scheme() == "https");
+        let thinking = THINKING_TOKENS.min(u32::try_from(self.daily_tokens / 10).unwrap_or(u32::MAX));
+        self.max_output_tokens.unwrap_or(if is_hosted { thinking.max(ANSWER_TOKENS) } else { ANSWER_TOKENS })
     }
 
     pub(super) fn base(&self) -> Result<Url, String> {
@@ -263,6 +278,20 @@ mod tests {
             ),
         ] {
             assert_eq!(settings(table).base().unwrap().as_str(), base);
+        }
+    }
+
+    #[test]
+    fn a_hosted_model_has_room_to_think() {
+        for (table, expected) in [
+            (json!({"provider": "gemini"}), (512, 4096)),
+            (json!({"provider": "openai", "base_url": "https://example.com/openai/v1"}), (512, 4096)),
+            (json!({"provider": "openai", "base_url": "http://127.0.0.1:8080"}), (512, 512)),
+            (json!({"provider": "gemini", "daily_tokens": 20_000}), (512, 2000)),
+            (json!({"provider": "gemini", "max_output_tokens": 256}), (256, 256)),
+        ] {
+            let settings = settings(table);
+            assert_eq!((settings.answer_tokens(), settings.output_tokens()), expected);
         }
     }
 

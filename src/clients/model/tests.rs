@@ -270,3 +270,10 @@ async fn embeddings_are_pseudonymized_capped_and_of_unit_length() {
         assert_eq!(seen[1].body.pointer(pointer), Some(&json!(format!("ip-1 {}", "é".repeat(497)))), "{provider}");
     }
 }
+
+#[tokio::test]
+async fn a_deployment_that_refuses_max_tokens_gets_the_newer_name() {
+    let (model, mock) = start(json!({"model": "a-new-deployment"}), &[Say(GOOD), Say(GOOD)]).await;
+    assert_eq!(ask(&model).await.result, good());
+    assert_eq!((&mock.seen()[1].body["max_completion_tokens"], model.spent().1), (&json!(512), 100));
+}

@@ -148,7 +148,12 @@ fn route(request: &Seen, text: &str, is_cut: bool) -> Outcome {
 }
 
 fn openai(body: &Json, text: &str, is_cut: bool) -> Outcome {
-    has_only(body, &["model", "messages", "stream", "max_tokens", "response_format"])?;
+    let is_new = body["model"] == "a-new-deployment";
+    let refusal =
+        "Unsupported parameter: 'max_tokens' is not supported with this model. Use 'max_completion_tokens' instead.";
+    require(!is_new || body.get("max_tokens").is_none(), refusal)?;
+    let limit = if is_new { "max_completion_tokens" } else { "max_tokens" };
+    has_only(body, &["model", "messages", "stream", limit, "response_format"])?;
     if let Some(format) = body.get("response_format") {
         let (spec, schema) = (&format["json_schema"], &format["json_schema"]["schema"]);
         require(format["type"] == "json_schema" && spec["name"].is_string(), "malformed response_format")?;
