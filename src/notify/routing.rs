@@ -32,12 +32,15 @@ impl Route<'_> {
             Topic::Acknowledged if before.stage == Stage::Acknowledged => return None,
             topic => topic,
         };
+        let is_graver = after.severity > before.severity;
+        let pages = after.severity == Severity::Critical || after.stage == Stage::NeedsPerson || after.is_overdue;
         let is_wanted = match (self.kind, topic) {
             (Kind::PagerDuty, Topic::Acknowledged | Topic::Resolved) => told,
             (Kind::PagerDuty, _) if after.stage == Stage::Resolved => false,
-            (Kind::PagerDuty, Topic::Opened | Topic::Raised) if self.settings.events.is_none() => {
-                after.severity == Severity::Critical || after.stage == Stage::NeedsPerson || after.is_overdue
-            }
+            (Kind::PagerDuty, Topic::Opened | Topic::Raised) if self.settings.events.is_none() => pages,
+            (Kind::PagerDuty, Topic::Spread) if self.settings.events.is_none() => pages && is_graver,
+            // An alert of low urgency wakes nobody until a graver trigger comes for it.
+            (Kind::PagerDuty, _) if told && is_graver => true,
             _ => self.wants(topic),
         };
         (is_wanted && (told || self.is_concerned(after))).then_some(topic)

@@ -82,12 +82,24 @@ fn a_destination_hears_only_the_changes_that_concern_it() {
         ("pagerduty", "", "escalated raised acknowledged resolved"),
         ("pagerduty", "min_severity = 'high'", "opened acknowledged resolved"),
         ("pagerduty", "min_severity = 'critical'", ""),
-        ("pagerduty", "events = ['incident.opened']", "opened acknowledged resolved"),
+        ("pagerduty", "events = ['incident.opened']", "opened raised acknowledged resolved"),
     ] {
         assert_eq!(heard(name, text, &events), expected, "{name}: {text}");
     }
     assert_eq!(heard("pagerduty", "", &[opened("high", "fixed at once"), resolved()]), "");
     assert_eq!(heard("pagerduty", "", &[opened("critical", "down"), resolved()]), "opened resolved");
+}
+
+#[test]
+fn pagerduty_hears_of_each_rise_that_should_wake_somebody() {
+    let spread = |severity| {
+        let update = json!({"change": "it has spread", "severity": severity, "services": ["cart"], "followers": 1});
+        data("incident.updated", update)
+    };
+    assert_eq!(heard("pagerduty", "", &[opened("medium", "slow"), spread("critical")]), "spread");
+    assert_eq!(heard("pagerduty", "", &[opened("medium", "slow"), spread("medium")]), "");
+    let worse = [opened("medium", "slow"), escalated(), updated("severity raised", Severity::Critical, &["cart"])];
+    assert_eq!(heard("pagerduty", "events = ['incident.escalated']", &worse), "escalated raised");
 }
 
 #[test]

@@ -28,13 +28,17 @@ pub fn set(text: &str, path: &[String], value: &Json) -> Result<String, String> 
     let name = path.join(".");
     let tokens = tokens(text)?;
     let content = table(&tokens, 0);
+    let places = find(&tokens, path);
+    if places.len() > 1 {
+        return Err(format!("it gives `{name}` more than once"));
+    }
     let old = get(&content, path).ok_or_else(|| format!("it has no `{name}`"))?;
     let Some(mut value) = replacement(old, value, &name)? else { return Ok(text.into()) };
     if old.is_number() {
         let number = serde_json::from_str(&bare(&value)).ok().filter(Json::is_number);
         value = number.ok_or_else(|| format!("`{name}` is a number, and {value} is not"))?;
     }
-    let token = find(&tokens, path).ok_or_else(|| format!("`{name}` is not a plain value"))?;
+    let [[token]] = places[..] else { return Err(format!("`{name}` is not a plain value")) };
     let literal = value.to_string().replace("${", "$${").replace("%{", "%%{");
     let edited = format!("{}{literal}{}", &text[..token.at], &text[token.at + token.text.len()..]);
     if get(&parse(&edited)?, path) != Some(&value) {
@@ -55,18 +59,30 @@ fn table(tokens: &[Token], depth: usize) -> Json {
             Some(here.as_object_mut()?.entry(key).or_insert_with(|| Json::Object(Map::new())))
         });
         if let Some(place) = place {
-            *place = content.unwrap_or_else(|| Json::Array(Vec::new()));
+            merge(place, content.unwrap_or_else(|| Json::Array(Vec::new())));
         }
     }
     root
 }
 
-fn find<'a>(tokens: &[Token<'a>], path: &[String]) -> Option<Token<'a>> {
-    entries(tokens).into_iter().find_map(|entry| match (path.strip_prefix(&entry.keys[..])?, entry.value) {
-        ([], [token]) => Some(*token),
-        ([], _) => None,
-        (rest, value) => find(inside_braces(value)?, rest),
-    })
+/// A block may come several times, each with some of its keys.
+fn merge(known: &mut Json, more: Json) {
+    match (known, more) {
+        (Json::Object(known), Json::Object(more)) => {
+            more.into_iter().for_each(|(key, value)| merge(known.entry(key).or_insert(Json::Null), value));
+        }
+        (known, more) => *known = more,
+    }
+}
+
+/// Each value that is given at the path.
+fn find<'t, 'a>(tokens: &'t [Token<'a>], path: &[String]) -> Vec<&'t [Token<'a>]> {
+    let within = |entry: Entry<'t, 'a>| match path.strip_prefix(&entry.keys[..]) {
+        Some([]) => vec![entry.value],
+        Some(rest) => inside_braces(entry.value).map(|inner| find(inner, rest)).unwrap_or_default(),
+        None => Vec::new(),
+    };
+    entries(tokens).into_iter().flat_map(within).collect()
 }
 
 fn inside_braces<'t, 'a>(value: &'t [Token<'a>]) -> Option<&'t [Token<'a>]> {

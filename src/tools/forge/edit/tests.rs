@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use super::declare;
+use super::{declare, hcl};
 use crate::domain::{Declared, Gitops, Service};
 
 fn edit(file: &str, keys: &str, text: &str, declared: &[Declared]) -> Result<String, String> {
@@ -119,6 +119,14 @@ fn helm_values_keep_their_comments_and_quotes() {
 }
 
 #[test]
+fn every_one_of_repeated_blocks_is_read() {
+    let text = "locals {\n  cpu = 1\n}\nlocals {\n  ram = 2\n}\n";
+    assert_eq!(hcl::parse(text), Ok(serde_json::json!({"locals": {"cpu": 1, "ram": 2}})));
+    let split = "variable \"replicas\" {\n  default = 2\n}\nvariable \"replicas\" {\n  type = number\n}\n";
+    assert_eq!(edit("variables.tf", "", split, &[replicas(4)]), Ok(split.replace('2', "4")));
+}
+
+#[test]
 fn terraform_variables_and_defaults_change_in_place() {
     let tfvars = "# replicas = 1\r\n/* replicas = 1\r\n*/\r\nnote = <<-EOT\r\n  replicas = 1 \"{\r\n  EOT\r\n\
                   url = \"http://${lookup(var.x, \"}#\")}\"\r\nreplicas  = 2 // two\r\nimage_tag = \"1.9\"\r\nspot = false\r\n\
@@ -155,6 +163,7 @@ fn what_cannot_be_edited_safely_is_refused_with_the_reason() {
         ("a.tfvars", "replicas = var.base * 2\n", replicas(3), "not a plain value"),
         ("a.tfvars", "cpu = 256\nmemory = 512\n", requests("250m", "1Gi"), "is a number"),
         ("a.tfvars", "replicas = 1\nname = \"open\n", replicas(3), "line 2 has no end"),
+        ("a.tfvars", "replicas = 1\nreplicas = 3\n", replicas(3), "more than once"),
         ("a.tf", "variable \"replicas\" {}\n", replicas(3), "has no `replicas`"),
     ];
     for (file, text, declared, reason) in cases {
