@@ -3,9 +3,11 @@
 mod causes;
 mod deploys;
 mod habits;
+mod history;
 mod metrics;
 mod objectives;
 mod requests;
+mod sampling;
 
 use std::collections::BTreeMap;
 

@@ -6,6 +6,7 @@ mod backlog;
 mod embedded;
 mod feed;
 mod inbox;
+mod limits;
 mod nats;
 mod partitions;
 mod pull;

@@ -31,6 +31,8 @@ pub struct NatsSettings {
     /// Several, separated by commas, for a cluster. It may hold a user and a password.
     pub url: Option<Secret>,
     pub prefix: String,
+    /// Of JetStream, where that runs across a leaf node's link.
+    pub domain: Option<String>,
     pub replicas: usize,
     /// The same on every node.
     pub partitions: u16,
@@ -53,6 +55,7 @@ impl Default for NatsSettings {
         NatsSettings {
             url: None,
             prefix: "sentinel".into(),
+            domain: None,
             replicas: 1,
             partitions: 1,
             signals_max_bytes: 1 << 30,
@@ -92,6 +95,8 @@ impl NatsSettings {
         problems.require(self.servers().is_ok(), "nats.url", "must look like nats://127.0.0.1:4222");
         let tokens_fit = self.prefix.split('.').all(is_plain_name);
         problems.require(tokens_fit, "nats.prefix", "must be made of letters, digits, `-`, `_` and inner dots");
+        let is_one_token = self.domain.as_deref().is_none_or(|domain| is_plain_name(domain) && !domain.contains('.'));
+        problems.require(is_one_token, "nats.domain", "must be made of letters, digits, `-` and `_`");
         problems.require((1..=5).contains(&self.replicas), "nats.replicas", "must be from 1 to 5");
         problems.require((1..=64).contains(&self.partitions), "nats.partitions", "must be from 1 to 64");
         problems.require(self.signals_max_bytes >= 8 << 20, "nats.signals_max_bytes", "must be at least 8388608");
@@ -134,7 +139,7 @@ impl NatsSettings {
 
 pub struct Nats {
     pub(super) client: Client,
-    context: jetstream::Context,
+    pub(super) context: jetstream::Context,
     pub(super) settings: NatsSettings,
     /// Whether the server was last seen to record as many partitions as the settings say.
     pub(super) agreed: AtomicBool,
@@ -171,7 +176,8 @@ impl Nats {
             .connect(settings.servers()?)
             .await
             .map_err(|error| anyhow!("cannot connect to {}: {error}", settings.addresses()))?;
-        let context = ContextBuilder::new().timeout(TIMEOUT).ack_timeout(TIMEOUT).build(client.clone());
+        let api = settings.domain.as_ref().map_or("$JS.API".into(), |domain| format!("$JS.{domain}.API"));
+        let context = ContextBuilder::new().api_prefix(api).timeout(TIMEOUT).ack_timeout(TIMEOUT).build(client.clone());
         Ok(Nats {
             client,
             context,
@@ -220,14 +226,6 @@ impl Nats {
 
     pub async fn check_partitions(&self) -> Result<()> {
         self.stream(Store::Signals(0)).await.map(drop)
-    }
-
-    /// Whether JetStream answers, without changing anything.
-    pub async fn ping(&self) -> Result<()> {
-        let answer = self.context.request::<_, _, serde_json::Value>("INFO", &()).await;
-        let has_jetstream = answer.is_ok_and(|answer| answer["error"]["code"] != 503);
-        anyhow::ensure!(has_jetstream, "JetStream does not answer; run nats-server with -js");
-        Ok(())
     }
 
     /// Sends all the messages, then awaits each acknowledgement. Says of each whether it was a repeat.

@@ -42,6 +42,7 @@ pub struct Puller {
     pull: Option<(usize, Time)>,
     /// Whether more was waiting behind the last message.
     has_more: bool,
+    max_messages: usize,
     max_bytes: usize,
 }
 
@@ -55,7 +56,10 @@ impl Puller {
         let consumer = stream.create_consumer(config).await?;
         let inbox = Subject::from(nats.client.new_inbox());
         let subscriber = nats.client.subscribe(inbox.clone()).await?;
+        // A server's `max_request_batch` shows only here.
+        let allowed = usize::try_from(consumer.cached_info().config.max_batch).ok().filter(|most| *most > 0);
         Ok(Puller {
+            max_messages: allowed.unwrap_or(PULL_MESSAGES).min(PULL_MESSAGES),
             stream,
             consumer,
             inbox,
@@ -74,13 +78,13 @@ impl Puller {
                 Some(pull) => pull,
                 None => {
                     let request = BatchConfig {
-                        batch: PULL_MESSAGES,
+                        batch: self.max_messages,
                         max_bytes: self.max_bytes,
                         expires: Some(IDLE_AFTER),
                         ..Default::default()
                     };
                     timeout(NO_ANSWER, self.consumer.request_batch(request, self.inbox.clone())).await??;
-                    *self.pull.insert((PULL_MESSAGES, clock::now() + IDLE_AFTER))
+                    *self.pull.insert((self.max_messages, clock::now() + IDLE_AFTER))
                 }
             };
             let patience = if unanswered.is_some() {

@@ -7,10 +7,16 @@ use async_nats::jetstream::Context;
 use async_nats::jetstream::context::{CreateStreamError, CreateStreamErrorKind};
 use async_nats::jetstream::stream::{Config, DiscardPolicy, RetentionPolicy, Stream};
 
+use serde_json::{Value as Json, json};
+
 use super::{NatsSettings, REPEAT_WINDOW};
+use crate::domain::duration_text;
 use crate::signal::{Sealed, clip};
 
 const MIB: i64 = 1 << 20;
+/// The settings of a stream that are Sentinel's. The rest are its operator's.
+const OWN_SETTINGS: [&str; 8] =
+    ["subjects", "description", "max_bytes", "max_age", "retention", "discard", "num_replicas", "duplicate_window"];
 /// Begins the description of the first partition's stream.
 const PARTITIONS_ARE: &str = "partitions: ";
 
@@ -104,16 +110,25 @@ pub fn signal_subject(prefix: &str, batch: &Sealed, partition: u16) -> String {
     format!("{prefix}.signals.{}.{token}.{partition}", batch.kind)
 }
 
-fn config(store: Store, settings: &NatsSettings) -> Config {
+fn base(name: &str, subjects: &[&str], max_bytes: i64, settings: &NatsSettings) -> Config {
     let prefix = &settings.prefix;
-    let base = |name: &str, subjects: &[&str], max_bytes| Config {
+    Config {
         name: format!("{}_{name}", prefix.to_uppercase().replace('.', "_")),
         subjects: subjects.iter().map(|subject| format!("{prefix}.{subject}")).collect(),
         max_bytes,
         num_replicas: settings.replicas,
         duplicate_window: REPEAT_WINDOW,
         ..Config::default()
-    };
+    }
+}
+
+/// The stream that `check --connect` makes and deletes.
+pub fn trial(max_bytes: i64, settings: &NatsSettings) -> Config {
+    base("CHECK", &["check"], max_bytes, settings)
+}
+
+pub fn config(store: Store, settings: &NatsSettings) -> Config {
+    let base = |name: &str, subjects: &[&str], max_bytes| base(name, subjects, max_bytes, settings);
     // At its limit a queue refuses what is new: what it accepted is never lost.
     let queue = |config| Config { retention: RetentionPolicy::WorkQueue, discard: DiscardPolicy::New, ..config };
     match store {
@@ -154,27 +169,45 @@ fn is_as_wanted(found: &Config, wanted: &Config) -> bool {
         && recorded_partitions(found) == recorded_partitions(wanted)
 }
 
-fn explain(error: CreateStreamError, wanted: &Config) -> anyhow::Error {
+pub fn explain(error: CreateStreamError, wanted: &Config) -> anyhow::Error {
     let hint = match error.kind() {
         CreateStreamErrorKind::JetStream(refusal) if refusal.code() != 503 => {
-            format!("asked for {} bytes, with nats.replicas = {}", wanted.max_bytes, wanted.num_replicas)
+            let (bytes, window) = (wanted.max_bytes, duration_text(wanted.duplicate_window));
+            format!(
+                "asked for {bytes} bytes and a duplicate window of {window}, with nats.replicas = {}",
+                wanted.num_replicas
+            )
         }
         _ => "does nats-server run with -js?".into(),
     };
     anyhow!("cannot set up the stream {} ({hint}): {error}", wanted.name)
 }
 
+/// As plain JSON, since the client's own type would drop what it does not know, such as compression and metadata.
+async fn update_own_settings(context: &Context, wanted: &Config) -> Result<()> {
+    let mut info: Json = context.request(format!("STREAM.INFO.{}", wanted.name), &json!({})).await?;
+    let (config, own) = (info.get_mut("config").and_then(Json::as_object_mut).context("it has gone")?, json!(wanted));
+    config.extend(OWN_SETTINGS.into_iter().filter_map(|key| Some((key.into(), own.get(key)?.clone()))));
+    let answer: Json = context.request(format!("STREAM.UPDATE.{}", wanted.name), config).await?;
+    ensure!(answer["error"].is_null(), "{}", answer["error"]["description"]);
+    Ok(())
+}
+
 /// Makes the stream if there is none. After an update, it reads the settings back.
 pub async fn ensure(context: &Context, store: Store, settings: &NatsSettings, update: Update) -> Result<Stream> {
     let wanted = config(store, settings);
-    let failed = |error| explain(error, &wanted);
-    let mut stream = context.get_or_create_stream(wanted.clone()).await.map_err(failed)?;
+    let mut stream = context.get_or_create_stream(wanted.clone()).await.map_err(|error| explain(error, &wanted))?;
     let (ours, recorded) = (recorded_partitions(&wanted), recorded_partitions(&stream.cached_info().config));
     if ours != recorded && update != Update::LimitsAndPartitions {
         return Err(Disagreement { ours, recorded }.into());
     }
     if update != Update::Nothing && !is_as_wanted(&stream.cached_info().config, &wanted) {
-        context.update_stream(&wanted).await.map_err(failed)?;
+        update_own_settings(context, &wanted).await.with_context(|| {
+            format!(
+                "cannot set the stream {} to {} bytes, with nats.replicas = {}",
+                wanted.name, wanted.max_bytes, wanted.num_replicas
+            )
+        })?;
         let info = stream.info().await.with_context(|| format!("cannot read the stream {}", wanted.name))?;
         let kept = is_as_wanted(&info.config, &wanted);
         ensure!(kept, "the server did not keep the settings of the stream {}", wanted.name);

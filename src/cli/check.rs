@@ -66,7 +66,10 @@ pub fn run(options: &Options, arguments: Arguments) -> Result<()> {
 async fn connect(settings: &Settings) -> Vec<(String, Result<()>)> {
     let mut tried = Vec::new();
     if settings.nats.url.is_some() {
-        tried.push(("nats".into(), async { Nats::connect(&settings.nats, false).await?.ping().await }.await));
+        tried.push(("nats".into(), async { Nats::connect(&settings.nats, false).await?.try_out().await }.await));
+    }
+    if let Some(source) = &settings.history.prometheus {
+        tried.push(("history.prometheus".into(), async { source.query(crate::clock::now())?.ping().await }.await));
     }
     for (poll, name, target) in settings.polls() {
         tried.push((format!("{}.{name}", poll.name()), target.ask(poll, name).await.map(drop)));

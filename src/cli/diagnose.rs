@@ -37,7 +37,8 @@ pub struct Arguments {
     inputs: Inputs,
 }
 
-pub fn run(options: &Options, arguments: Arguments) -> Result<()> {
+pub fn run(options: &Options, mut arguments: Arguments) -> Result<()> {
+    arguments.inputs.history.noticed = Some(arguments.at);
     let mut settings = options.settings()?;
     if arguments.model {
         settings.llm.as_mut().ok_or_else(|| BadUsage("--model needs an [llm] table in the settings".into()))?.debate &=

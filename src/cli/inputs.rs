@@ -3,10 +3,13 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use tokio_util::sync::CancellationToken;
 
+use super::history::HistoryArguments;
 use super::{BadUsage, output};
 use crate::clock;
 use crate::domain::counted;
+use crate::ingest::history::Reader;
 use crate::ingest::input::{Input, Merge, Reading};
 use crate::settings::Settings;
 use crate::signal::{Batch, Kind, Zone};
@@ -20,7 +23,7 @@ pub struct Inputs {
     ///
     /// Formats: otlp (the default for .json and .jsonl), log (the default otherwise), signal, github.EVENT,
     /// gitlab, slack, teams, transcript, alertmanager, kubernetes, prometheus.
-    #[arg(required = true, value_name = "INPUT")]
+    #[arg(required_unless_present = "prometheus", value_name = "INPUT")]
     pub inputs: Vec<Input>,
     /// The service of input that does not name one
     #[arg(long, value_name = "NAME", default_value = "", hide_default_value = true)]
@@ -28,6 +31,8 @@ pub struct Inputs {
     /// The time zone of log lines that name none, such as Europe/Berlin [default: UTC]
     #[arg(long, value_name = "ZONE")]
     timezone: Option<Zone>,
+    #[command(flatten)]
+    pub history: HistoryArguments,
 }
 
 /// How many parts of the input could not be read. The rest was.
@@ -49,7 +54,7 @@ pub fn redactor(settings: &Settings) -> Result<std::sync::Arc<crate::signal::Red
 
 impl Inputs {
     pub fn of(inputs: Vec<Input>) -> Inputs {
-        Inputs { inputs, service: String::new(), timezone: None }
+        Inputs { inputs, service: String::new(), timezone: None, history: HistoryArguments::default() }
     }
 
     /// Gives every batch, in order of time.
@@ -59,6 +64,10 @@ impl Inputs {
         show_progress: bool,
         each: &mut dyn FnMut(&Batch) -> Result<()>,
     ) -> Result<Unread> {
+        // History comes in order already, and may be too much to sort.
+        if self.inputs.is_empty() {
+            return self.read(settings, show_progress, each);
+        }
         // A span is exported when it ends.
         let mut merge = Merge::new(|batch, record| match (batch.kind, record.value) {
             (Kind::Span, Some(millis)) => record.time + Duration::try_from_secs_f64(millis / 1e3).unwrap_or_default(),
@@ -89,6 +98,16 @@ impl Inputs {
                 path.metadata().map_err(|error| BadUsage(format!("cannot read {}: {error}", path.display())))?.len();
         }
         let redactor = redactor(settings)?;
+        if let Some(query) = self.history.query(settings)? {
+            let progress = output::progress("Reading history", query.seconds());
+            let reader = Reader {
+                redactor: &redactor,
+                service: &self.service,
+                progress: &|seconds| progress.inc(seconds),
+                each,
+            };
+            query.read(tokio::runtime::Runtime::new()?.handle(), &CancellationToken::new(), reader)?;
+        }
         let progress =
             if show_progress { output::progress("Reading", total_bytes) } else { indicatif::ProgressBar::hidden() };
         let mut unread = 0;

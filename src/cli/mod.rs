@@ -8,6 +8,7 @@ mod deploy;
 mod diagnose;
 mod generate;
 mod health;
+mod history;
 mod incident;
 mod init;
 mod inputs;

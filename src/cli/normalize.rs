@@ -15,7 +15,7 @@ pub fn run(options: &Options, inputs: &Inputs) -> Result<()> {
         Signal::all_in(batch).iter().try_for_each(|signal| Ok(writeln!(out, "{}", serde_json::to_string(signal)?)?))
     };
     // One input keeps its own order, and is printed as it is read.
-    let unread = if inputs.inputs.len() == 1 {
+    let unread = if inputs.inputs.len() <= 1 {
         inputs.read(&settings, false, &mut print)?
     } else {
         let mut merge = Merge::new(|_, record| record.time);

@@ -12,7 +12,8 @@ use crate::incident::{Board, Saved};
 use crate::settings::Settings;
 use crate::signal::{Batch, Time};
 
-const TICK_EVERY: Duration = Duration::from_secs(60);
+/// As often as the daemon looks at an incident that waits for a person.
+const LOOK_EVERY: Duration = Duration::from_secs(5);
 
 pub struct Playback {
     pub detector: Detector,
@@ -22,6 +23,7 @@ pub struct Playback {
     /// What comes later is passed over.
     until: Option<Time>,
     ticked_at: Time,
+    looked_at: Time,
     /// As each stands now.
     pub incidents: BTreeMap<IncidentId, Incident>,
 }
@@ -35,6 +37,7 @@ impl Playback {
             board,
             until,
             ticked_at: Time::UNSET,
+            looked_at: Time::UNSET,
             incidents: BTreeMap::new(),
         })
     }
@@ -56,13 +59,14 @@ impl Playback {
             return;
         }
         self.detector.observe(batch, &mut self.findings);
-        if !self.findings.is_empty() || batch.received.since(self.ticked_at) >= TICK_EVERY {
+        if !self.findings.is_empty() || batch.received.since(self.looked_at) >= LOOK_EVERY {
             self.triage();
         }
     }
 
     pub fn finish(&mut self) {
         self.detector.finish(&mut self.findings);
+        self.looked_at = Time::UNSET;
         self.triage();
     }
 
@@ -79,6 +83,14 @@ impl Playback {
         if self.detector.now() > self.ticked_at {
             self.ticked_at = self.detector.now();
             board.tick(self.ticked_at);
+        }
+        let now = self.detector.now();
+        if now.since(self.looked_at) >= LOOK_EVERY {
+            self.looked_at = now;
+            for id in board.ids(Incident::is_firing) {
+                let Some(check) = board.get(id).map(Incident::check_of_what_fires) else { continue };
+                board.learn(id, self.detector.check(&check).readings.iter().collect(), now, now);
+            }
         }
         self.incidents.extend(board.take_changes().incidents);
     }

@@ -7,3 +7,4 @@ pub mod kubernetes;
 pub mod mcp;
 pub mod model;
 pub mod process;
+pub mod prometheus;

@@ -14,6 +14,7 @@ mod snapshot;
 mod stage;
 mod supervisor;
 mod telling;
+mod warming;
 
 use std::net::Ipv4Addr;
 use std::sync::Arc;
@@ -137,6 +138,7 @@ pub async fn run(settings: Settings, launch: Launch) -> Result<()> {
         output.spawn(listener.serve(routes.clone(), output.stop.clone()));
     }
     detectors.into_iter().for_each(|detector| detector.start(&mut detection));
+    detection.spawn_until_stopped(warming::warm(shared.clone(), reloader.detectors.clone(), detection.stop.clone()));
     ingesting.start(&mut intake);
     supervisor::greet(&greeting);
     supervisor::ready();

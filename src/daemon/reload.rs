@@ -15,8 +15,19 @@ use crate::settings::{BadSettings, Settings};
 use crate::signal::clip;
 
 /// The sections that are read at the start only.
-const NEED_RESTART: [&str; 10] =
-    ["data_dir", "listen", "nats", "redact", "tail", "journal", "scrape", "probe", "kubernetes", "telemetry"];
+const NEED_RESTART: [&str; 11] = [
+    "data_dir",
+    "listen",
+    "nats",
+    "redact",
+    "tail",
+    "journal",
+    "scrape",
+    "probe",
+    "history",
+    "kubernetes",
+    "telemetry",
+];
 const MAX_DETAILS: usize = 100;
 
 pub struct Reloader {

@@ -10,11 +10,11 @@ use serde_json::{Value as Json, json};
 
 use super::Receiver;
 use super::door::delivery_id;
-use super::formats::logs::{LogReader, MAX_LINE_BYTES};
+use super::formats::logs::{LogReader, MAX_LINE_BYTES, quote_non_finite};
 use super::formats::surrogates;
 use super::request::{Refusal, header, limit_values, media_type, off_the_runtime};
 use crate::clock;
-use crate::signal::{Batcher, Place, Signal, Zone, without_bom};
+use crate::signal::{Batcher, Place, Signal, Zone};
 
 const MAX_VALUES: usize = 2_000_000;
 
@@ -101,8 +101,9 @@ fn records(text: &str, says_json: bool) -> Result<Option<Vec<&RawValue>>, Refusa
 }
 
 fn read(body: &[u8], says_json: bool, mut reader: LogReader, sink: &mut Sink) -> Result<(), Refusal> {
-    let (now, mut signals, text) = (clock::now(), Vec::new(), String::from_utf8_lossy(without_bom(body)));
-    let Some(items) = records(&text, says_json)? else {
+    let (now, mut signals, text) = (clock::now(), Vec::new(), encoding_rs::UTF_8.decode(body).0);
+    let json = quote_non_finite(&text);
+    let Some(items) = records(&json, says_json)? else {
         for chunk in text.as_bytes().chunks(64 << 10) {
             reader.feed(chunk, now, &mut signals);
             sink.take(&mut signals)?;

@@ -3,6 +3,7 @@
 pub mod cluster;
 mod door;
 pub mod formats;
+pub mod history;
 pub mod injected;
 pub mod input;
 pub mod journal;
@@ -10,6 +11,7 @@ pub mod listener;
 mod logs_route;
 mod otlp_routes;
 pub mod poll;
+mod remote_write_route;
 mod request;
 mod routes;
 mod signatures;

@@ -156,7 +156,7 @@ pub async fn grpc(kind: Kind, State(receiver): State<Arc<Receiver>>, headers: He
         }
         Err(refusal) => Status::new(code(&refusal), refusal.message).into_http(),
     };
-    response.headers_mut().insert("grpc-accept-encoding", HeaderValue::from_static("gzip,identity"));
+    response.headers_mut().insert("grpc-accept-encoding", HeaderValue::from_static("gzip,zstd,identity"));
     response
 }
 

@@ -19,6 +19,8 @@ const PIECE: usize = 16 << 10;
 /// A name that is sent once is stored with each point, so Signals take more than their body. No real one grows by
 /// half as much as this.
 const MAX_GROWTH: usize = 32;
+/// The most memory that a zstd frame may ask for, as a power of two.
+const MAX_ZSTD_WINDOW_LOG: u32 = 25;
 /// How long a body waits for others to be parsed.
 const TURN_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -173,7 +175,12 @@ impl<'m> Payload<'m> {
     }
 
     fn extend(&mut self, data: &[u8]) -> Result<(), Refusal> {
-        let size = self.bytes.len() + data.len();
+        self.make_room(self.bytes.len() + data.len())?;
+        self.bytes.extend_from_slice(data);
+        Ok(())
+    }
+
+    fn make_room(&mut self, size: usize) -> Result<(), Refusal> {
         self.check_limit(size)?;
         let needed = size.div_ceil(PIECE).saturating_sub(self.share.as_ref().map_or(0, SemaphorePermit::num_permits));
         if needed > 0 {
@@ -187,30 +194,49 @@ impl<'m> Payload<'m> {
                 None => self.share = Some(more),
             }
         }
-        self.bytes.extend_from_slice(data);
         Ok(())
     }
 
     /// Undoes the content encoding of what follows the first `skip` bytes, which stay as they are.
     pub fn decode(self, encoding: &str, skip: usize) -> Result<Payload<'m>, Refusal> {
-        match encoding.trim().to_ascii_lowercase().as_str() {
-            "" | "identity" => Ok(self),
-            "gzip" | "x-gzip" => off_the_runtime(self.bytes.len() * 8, || self.inflate(skip)),
-            _ => Err(Refusal::unsupported("only gzip and identity encodings are read")),
+        let encoding = encoding.trim().to_ascii_lowercase();
+        if matches!(encoding.as_str(), "" | "identity") {
+            return Ok(self);
+        }
+        let (kept, compressed) = self.bytes.split_at(skip.min(self.bytes.len()));
+        let mut inflated = Payload { bytes: kept.into(), limit: self.limit, memory: self.memory, share: None };
+        off_the_runtime(compressed.len() * 8, || match encoding.as_str() {
+            "gzip" | "x-gzip" | "zstd" | "snappy" if compressed.is_empty() => Ok(()),
+            "gzip" | "x-gzip" => inflated.inflate("gzip", MultiGzDecoder::new(compressed)),
+            "zstd" => {
+                let mut decoder = zstd::Decoder::with_buffer(compressed).map_err(Refusal::malformed)?;
+                decoder.window_log_max(MAX_ZSTD_WINDOW_LOG).map_err(Refusal::malformed)?;
+                inflated.inflate("zstd", decoder)
+            }
+            "snappy" => inflated.inflate_snappy(compressed),
+            _ => Err(Refusal::unsupported("only gzip, zstd, snappy and identity encodings are read")),
+        })?;
+        Ok(inflated)
+    }
+
+    fn inflate(&mut self, encoding: &str, mut decoder: impl Read) -> Result<(), Refusal> {
+        let mut chunk = vec![0; 64 << 10];
+        loop {
+            match decoder.read(&mut chunk).map_err(|error| Refusal::malformed(format!("not {encoding}: {error}")))? {
+                0 => return Ok(()),
+                length => self.extend(&chunk[..length])?,
+            }
         }
     }
 
-    fn inflate(&self, skip: usize) -> Result<Payload<'m>, Refusal> {
-        let (kept, compressed) = self.bytes.split_at(skip.min(self.bytes.len()));
-        let mut inflated = Payload { bytes: kept.into(), limit: self.limit, memory: self.memory, share: None };
-        let (mut decoder, mut chunk) = (MultiGzDecoder::new(compressed), vec![0; 64 << 10]);
-        while !compressed.is_empty() {
-            match decoder.read(&mut chunk).map_err(|error| Refusal::malformed(format!("not gzip: {error}")))? {
-                0 => break,
-                length => inflated.extend(&chunk[..length])?,
-            }
-        }
-        Ok(inflated)
+    /// One block, which says how large it will be.
+    fn inflate_snappy(&mut self, compressed: &[u8]) -> Result<(), Refusal> {
+        let malformed = |error| Refusal::malformed(format!("not a block of snappy: {error}"));
+        let start = self.bytes.len();
+        let size = start + snap::raw::decompress_len(compressed).map_err(malformed)?;
+        self.make_room(size)?;
+        self.bytes.resize(size, 0);
+        snap::raw::Decoder::new().decompress(compressed, &mut self.bytes[start..]).map(drop).map_err(malformed)
     }
 }
 

@@ -6,9 +6,10 @@ use axum::Router;
 use axum::http::{HeaderMap, StatusCode};
 use axum::routing::post;
 
+use super::formats::prometheus::remote_write::Senders;
 use super::listener::ListenSettings;
 use super::request::{Memory, Refusal, Room};
-use super::{Door, Repositories, WebhookSettings, logs_route, otlp_routes, signatures, webhooks};
+use super::{Door, Repositories, WebhookSettings, logs_route, otlp_routes, remote_write_route, signatures, webhooks};
 use crate::domain::Secret;
 use crate::signal::Kind;
 
@@ -22,6 +23,7 @@ pub struct Receiver {
     pub(super) token: Option<Secret>,
     /// Whether the webhooks have an address of their own.
     pub(super) webhooks_apart: bool,
+    pub(super) remote_writers: Senders,
 }
 
 impl Receiver {
@@ -40,6 +42,7 @@ impl Receiver {
             repositories: Box::new(repositories),
             token,
             webhooks_apart: listen.webhooks.is_some(),
+            remote_writers: Senders::default(),
         }
     }
 
@@ -95,13 +98,14 @@ pub fn http_routes(receiver: Arc<Receiver>) -> Router {
     let router = paths.into_iter().fold(Router::new(), |router, (kind, path)| {
         router.route(path, post(move |receiver, headers, body| otlp_routes::http(kind, receiver, headers, body)))
     });
+    let router = router.route("/api/v1/write", post(remote_write_route::receive));
     let router = router.route("/ingest/logs", post(logs_route::receive)).with_state(receiver.clone());
     let router = if receiver.webhooks_apart { router } else { router.merge(webhook_routes(receiver)) };
     let unknown = || async {
         Refusal::new(
             StatusCode::NOT_FOUND,
             "not_found",
-            "this port takes POSTs to /v1/logs, /v1/metrics, /v1/traces and /ingest/logs; the admin API is on listen.admin",
+            "this port takes POSTs to /v1/logs, /v1/metrics, /v1/traces, /api/v1/write and /ingest/logs; the admin API is on listen.admin",
         )
     };
     router.fallback(unknown)

@@ -8,8 +8,9 @@ use subtle::ConstantTimeEq;
 
 use crate::signal::Time;
 
-/// An older Slack request may be a recording played back.
+/// An older request may be a recording played back.
 const MAX_SKEW_SECONDS: u64 = 5 * 60;
+const MAX_SIGNATURES: usize = 4;
 
 pub fn github(secret: &str, headers: &HeaderMap, body: &[u8]) -> Result<(), &'static str> {
     let signature = header(headers, "x-hub-signature-256").ok_or("X-Hub-Signature-256 is missing")?;
@@ -19,8 +20,29 @@ pub fn github(secret: &str, headers: &HeaderMap, body: &[u8]) -> Result<(), &'st
 
 pub fn gitlab(secret: &str, headers: &HeaderMap) -> Result<(), &'static str> {
     let token = header(headers, "x-gitlab-token")
-        .ok_or("X-Gitlab-Token is missing; give the webhook a secret token, not a signing token")?;
+        .ok_or("X-Gitlab-Token is missing; to use a signing token, make it webhooks.gitlab.secret")?;
     same(secret, token.as_bytes()).ok_or("X-Gitlab-Token does not match the secret")
+}
+
+/// The key in one of GitLab's signing tokens, if the secret is one.
+pub fn signing_key(secret: &str) -> Option<Vec<u8>> {
+    from_base64(secret.trim().strip_prefix("whsec_")?).filter(|key| !key.is_empty())
+}
+
+/// Standard Webhooks, by which GitLab signs with a signing token.
+pub fn standard(key: &[u8], headers: &HeaderMap, body: &[u8], now: Time) -> Result<(), &'static str> {
+    let signatures = header(headers, "webhook-signature").ok_or("webhook-signature is missing")?;
+    let id = header(headers, "webhook-id").ok_or("webhook-id is missing")?;
+    let sent = header(headers, "webhook-timestamp").ok_or("webhook-timestamp is missing")?;
+    let seconds: i64 = sent.parse().map_err(|_| "webhook-timestamp is not a whole number of seconds")?;
+    if seconds.abs_diff(now.secs()) > MAX_SKEW_SECONDS {
+        return Err("webhook-timestamp is more than 5 minutes from this machine's clock");
+    }
+    // Each costs a pass over the body, and a sender has two at most, while it changes its key.
+    let mut digests = signatures.split(' ').filter_map(|it| from_base64(it.strip_prefix("v1,")?)).take(MAX_SIGNATURES);
+    digests
+        .find_map(|digest| signed(key, &[format!("{id}.{sent}.").as_bytes(), body], &digest))
+        .ok_or("webhook-signature does not match the body and the signing token")
 }
 
 pub fn slack(secret: &str, headers: &HeaderMap, body: &[u8], now: Time) -> Result<(), &'static str> {
@@ -124,6 +146,27 @@ mod tests {
         let mismatch = Err("X-Gitlab-Token does not match the secret");
         for (secret, token, expected) in [("tür", "tür", Ok(())), ("hush", "hus", mismatch), ("", "", mismatch)] {
             assert_eq!(gitlab(secret, &headers(&[("x-gitlab-token", token)])), expected);
+        }
+    }
+
+    #[test]
+    fn a_signing_token_signs_the_id_the_time_and_the_body() {
+        let key = signing_key("whsec_aHVzaA==").unwrap();
+        let good = "v1,Bn3m8ODw8wb5/r6O7tm4Lm5RSANfMpiRAAm19L17vGw=";
+        let (several, other_scheme) = (format!("v1,AAAA v2,x {good}"), good.replace("v1,", "v2,"));
+        for (id, signatures, later, is_ok) in [
+            ("7", good, 300, true),
+            ("7", &several, 0, true),
+            ("7", good, 301, false),
+            ("7", good, -301, false),
+            ("8", good, 0, false),
+            ("7", &other_scheme, 0, false),
+            ("7", "v1,", 0, false),
+        ] {
+            let given =
+                headers(&[("webhook-id", id), ("webhook-timestamp", "1700000000"), ("webhook-signature", signatures)]);
+            let checked = standard(&key, &given, BODY, Time::from_secs(1_700_000_000 + later));
+            assert_eq!(checked.is_ok(), is_ok, "{id} {signatures} {later}");
         }
     }
 

@@ -105,6 +105,9 @@ pub async fn receive(
         let payload = payload.map_err(|refusal| Refusal { of_stranger: true, ..refusal })?;
         let proof = match (sender, secret) {
             (Sender::Github, Some(secret)) => signatures::github(secret, &headers, &payload.bytes),
+            (Sender::Gitlab, Some(secret)) if let Some(key) = gitlab_signing_key(secret, &headers) => {
+                signatures::standard(&key, &headers, &payload.bytes, clock::now())
+            }
             (Sender::Slack, Some(secret)) => signatures::slack(secret, &headers, &payload.bytes, clock::now()),
             (Sender::Teams, Some(secret)) => signatures::teams(secret, &headers, &payload.bytes),
             _ => Ok(()),
@@ -117,6 +120,11 @@ pub async fn receive(
     receiving.await.map_err(|refusal| receiver.note(sender.as_str(), refusal))
 }
 
+/// A delivery is proved by its signature if it has one and the secret is a signing token; else by the secret itself.
+fn gitlab_signing_key(secret: &str, headers: &HeaderMap) -> Option<Vec<u8>> {
+    signatures::signing_key(secret).filter(|_| headers.contains_key("webhook-signature"))
+}
+
 impl Receiver {
     /// Checks the proofs that need no body. Alertmanager and Kubernetes sign nothing: without a secret of
     /// their own they are let in as OTLP senders are, unless the webhooks face the internet.
@@ -127,7 +135,7 @@ impl Receiver {
             Some(secret) if is_unsigned => {
                 signatures::bearer_or_basic(secret, headers).map_err(Refusal::unauthorized)?
             }
-            Some(secret) if sender == Sender::Gitlab => {
+            Some(secret) if sender == Sender::Gitlab && gitlab_signing_key(secret, headers).is_none() => {
                 signatures::gitlab(secret, headers).map_err(Refusal::unauthorized)?
             }
             Some(_) => {}
@@ -157,7 +165,7 @@ impl Receiver {
         let named = |name: &str| Some(header(headers, name).to_string()).filter(|id| !id.is_empty());
         let delivery = match sender {
             Sender::Github => named("x-github-delivery"),
-            Sender::Gitlab => named("idempotency-key"),
+            Sender::Gitlab => named("webhook-id").or_else(|| named("idempotency-key")),
             Sender::Slack => slack::delivery_id(&document),
             Sender::Teams => teams::delivery_id(&document),
             Sender::Alertmanager | Sender::Kubernetes => None,

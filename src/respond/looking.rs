@@ -91,31 +91,18 @@ impl Responder {
 
     fn look_at(&self, incident: &Incident) -> Task {
         let runbook = self.playbook.runbook_for(incident).map(|(_, runbook)| runbook);
-        let mut conditions = Vec::new();
-        if incident.phase() == Phase::Verifying {
-            let before = incident.attempts.last().into_iter().flat_map(|attempt| &attempt.before);
-            conditions.extend(before.map(|seen| (seen.condition.clone(), seen.value)));
+        let hold = runbook.and_then(|runbook| runbook.hold);
+        let mut check = Check { hold, measures: measures_of(incident), ..incident.check_of_what_fires() };
+        if let Some((verification, attempt)) = incident.state.verification().zip(incident.attempts.last()) {
+            check.conditions.retain(|(condition, _)| attempt.before.iter().all(|seen| seen.condition != *condition));
+            check.conditions.splice(..0, attempt.before.iter().map(|seen| (seen.condition.clone(), seen.value)));
+            (check.since, check.fault_at) = (verification.since, attempt.started_at);
         }
-        for watched in incident.conditions.iter().filter(|watched| watched.firing) {
-            if conditions.iter().all(|(known, _)| *known != watched.condition) {
-                conditions.push((watched.condition.clone(), None));
-            }
-        }
-        let since = incident.state.verification().map_or(Time::UNSET, |verification| verification.since);
-        let (service, rule, hold) =
-            (incident.service.clone(), incident.rule.clone(), runbook.and_then(|runbook| runbook.hold));
         let probes =
             incident.phase() == Phase::Verifying || (incident.phase() == Phase::Planning && !incident.is_firing());
         let tool = runbook.and_then(|runbook| runbook.check.as_ref()).filter(|_| probes);
-        let probe = tool.map(|tool| Box::new(self.playbook.council.tools.probe(tool, &service, incident.id)));
-        let last_fired =
-            incident.conditions.iter().filter(|watched| watched.firing).map(|watched| watched.heard_at).max();
-        let last_acted = incident.attempts.last().map(|attempt| attempt.started_at);
-        let fault_at = if incident.phase() == Phase::Verifying { last_acted } else { last_fired }.unwrap_or_default();
-        Task::Look {
-            check: Check { service, conditions, rule, since, fault_at, hold, measures: measures_of(incident) },
-            probe,
-        }
+        let probe = tool.map(|tool| Box::new(self.playbook.council.tools.probe(tool, &incident.service, incident.id)));
+        Task::Look { check, probe }
     }
 
     pub(super) fn looked(&mut self, id: IncidentId, look: &Look, now: Time) -> Result<()> {
@@ -164,22 +151,8 @@ impl Responder {
 
     fn learn(&mut self, id: IncidentId, look: &Look, now: Time) {
         let Some(incident) = self.board.get(id) else { return };
-        let is_news = |reading: &&Reading| {
-            let firing =
-                incident.conditions.iter().any(|watched| watched.firing && watched.condition == reading.condition);
-            reading.standing == if firing { Standing::Clear } else { Standing::Firing }
-        };
-        let of_conditions = look.reply.readings.iter().filter(|reading| !is_a_sign(reading, incident));
-        let mut news: Vec<_> = of_conditions.filter(is_news).collect();
-        // What has cleared gives up its place in the list first.
-        news.sort_by_key(|news| news.standing == Standing::Firing);
-        if !news.is_empty() {
-            self.board.update(id, now, |case| {
-                news.iter().for_each(|news| {
-                    case.learn(&news.condition, news.standing == Standing::Firing, look.reply.seen_until)
-                });
-            });
-        }
+        let of_conditions = look.reply.readings.iter().filter(|reading| !is_a_sign(reading, incident)).collect();
+        self.board.learn(id, of_conditions, look.reply.seen_until, now);
     }
 
     fn confirm(&mut self, id: IncidentId, look: &Look, now: Time) -> Result<()> {

@@ -64,6 +64,7 @@ impl Settings {
                 .filter(|it| !it.is_dir())
                 .for_each(|it| problems.add(&key, format!("cannot read {}: it is not a folder", it.display())));
         }
+        self.history.prometheus.iter().for_each(|prometheus| prometheus.check(problems));
         self.tail.iter().for_each(|(name, tail)| tail.check(name, problems));
         self.polls().for_each(|(poll, name, settings)| settings.check(poll, name, problems));
         for pattern in self.redact.patterns.iter().filter(|pattern| regex::Regex::new(pattern).is_err()) {

@@ -22,6 +22,7 @@ use crate::domain::{Autonomy, Catalog, Problems, Runbook, Secret};
 use crate::gate::{Gate, GateSettings, PolicySettings};
 use crate::incident::{LoopSettings, Window};
 use crate::ingest::WebhookSettings;
+use crate::ingest::history::HistorySettings;
 use crate::ingest::journal::JournalSettings;
 use crate::ingest::listener::ListenSettings;
 use crate::ingest::poll::{Poll, PollSettings};
@@ -87,6 +88,7 @@ pub struct Settings {
     pub journal: BTreeMap<String, JournalSettings>,
     pub scrape: BTreeMap<String, PollSettings>,
     pub probe: BTreeMap<String, PollSettings>,
+    pub history: HistorySettings,
     pub webhooks: WebhookSettings,
     pub llm: Option<ModelSettings>,
     pub embeddings: Option<EmbeddingSettings>,

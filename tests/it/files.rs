@@ -42,11 +42,14 @@ async fn a_file_as_people_save_it_gives_the_same_signals() {
     for (format, text) in files {
         let clean = read(&format, text.as_bytes());
         let messy = format!("\u{feff}\r\n{}", text.trim_end().replace('\n', "\r\n"));
-        assert_eq!(
-            [read(&format, messy.as_bytes()), read(&format, &gzip(format!("{text}\n\n").as_bytes()))],
-            [clean.clone(), clean],
-            "{format}"
-        );
+        let utf16 = messy.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for saved in [messy.into_bytes(), utf16, gzip(format!("{text}\n\n").as_bytes())] {
+            assert_eq!(read(&format, &saved), clean, "{format}");
+        }
+        if ["log", "transcript"].contains(&&*format) {
+            let coloured = text.replace("2026-01-01 ", "\x1b[32m2026-01-01\x1b[0m ");
+            assert_eq!(read(&format, coloured.as_bytes()), clean, "{format}");
+        }
     }
 }
 
@@ -86,4 +89,22 @@ async fn init_writes_settings_that_check_accepts_and_never_overwrites() {
     std::fs::remove_file(scratch.path("sentinel.toml")).unwrap();
     scratch.cli(&["init"]);
     assert!(scratch.cli(&["check"]).contains("valid"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn replay_ends_an_incident_whose_instance_was_replaced_as_the_daemon_does() {
+    let scratch = Daemon::new(None, "rule.full = { metric = 'disk', above = 0.9 }");
+    let point = |second: u64| {
+        let (pod, value) = if second < 120 { ("old", 0.95) } else { ("new", 0.1) };
+        let mut request = crate::support::telemetry::gauge("cart", "disk", value);
+        let sent = &mut request["resourceMetrics"][0];
+        let pod = serde_json::json!({"key": "k8s.pod.name", "value": {"stringValue": pod}});
+        sent["resource"]["attributes"].as_array_mut().unwrap().push(pod);
+        sent["scopeMetrics"][0]["metrics"][0]["gauge"]["dataPoints"][0]["timeUnixNano"] =
+            ((1_767_225_600 + second) * 1_000_000_000).into();
+        format!("{request}\n")
+    };
+    std::fs::write(scratch.path("disk.jsonl"), (0..600).step_by(10).map(point).collect::<String>()).unwrap();
+    let printed = scratch.cli(&["replay", "--json", scratch.path("disk.jsonl").to_str().unwrap()]);
+    assert!(printed.lines().count() == 1 && printed.contains(r#""resolved_at":"2026-01-01T00:02:"#), "{printed}");
 }

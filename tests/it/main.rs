@@ -23,6 +23,7 @@ mod notify;
 mod otlp;
 mod own_telemetry;
 mod peers;
+mod prometheus;
 mod pull_requests;
 mod redaction;
 mod reports;

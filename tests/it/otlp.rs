@@ -79,13 +79,16 @@ async fn gzip_members_large_requests_and_repeats_are_all_counted_right() {
             (200, &b"application/x-protobuf"[..])
         );
     }
+    let zstd = |records| zstd::encode_all(&protobuf(records)[..], 0).unwrap();
+    assert_eq!(grpc(&daemon, "zstd", &zstd(4)).await, None);
+    assert_eq!(post().header("content-encoding", "zstd").body(zstd(6)).send().await.unwrap().status(), 200);
     let repeated = logs("cart", ["once"]);
     daemon.export(&repeated).await;
     daemon.export(&repeated).await;
-    daemon.until_processed(20_011).await;
+    daemon.until_processed(20_021).await;
     assert_eq!(
         (daemon.metric("signals_received_total").await, daemon.metric("signals_dropped_total").await),
-        (20_011, 1)
+        (20_021, 1)
     );
 }
 
@@ -97,6 +100,7 @@ async fn bad_input_gets_the_protocols_refusal_and_a_count() {
         ("application/x-protobuf", "identity", &b"\x0a\xff"[..], 400, "3"),
         ("application/x-protobuf", "gzip", b"not gzip at all", 400, "3"),
         ("application/x-protobuf", "gzip", &bomb, 413, "8"),
+        ("application/x-protobuf", "zstd", &zstd::encode_all(&vec![0; 5 << 20][..], 0).unwrap(), 413, "8"),
         ("application/json", "br", b"{}", 415, "12"),
         ("application/json", "identity", b"{\"resourceLogs\":", 400, "3"),
         ("text/plain", "identity", b"hello", 415, "3"),
@@ -110,7 +114,7 @@ async fn bad_input_gets_the_protocols_refusal_and_a_count() {
         let is_status = if content_type == "application/json" { &b"{\"code\":"[..] } else { b"\x08" };
         assert!(response.bytes().await.unwrap().starts_with(is_status));
     }
-    assert_eq!((daemon.metric("signals_dropped_total").await, daemon.metric("signals_received_total").await), (12, 0));
+    assert_eq!((daemon.metric("signals_dropped_total").await, daemon.metric("signals_received_total").await), (14, 0));
     daemon.export(&logs("cart", ["still here"])).await;
 }
 

@@ -114,6 +114,26 @@ async fn each_sender_proves_itself_and_a_redelivery_makes_no_second_signal() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn gitlab_may_sign_with_a_signing_token() {
+    let daemon = Daemon::start(None, "webhooks.gitlab.secret = 'whsec_c2hhcmVk'").await;
+    let (body, now) = (delivery("gitlab", "text").to_string(), jiff::Timestamp::now().as_second());
+    let post = || daemon.post("/webhooks/gitlab").body(body.clone());
+    let signed_with = |key: &[u8]| {
+        let signature = format!("v1,{}", BASE64_STANDARD.encode(mac(key, &format!("7.{now}.{body}"))));
+        post().header("webhook-id", 7).header("webhook-timestamp", now).header("webhook-signature", signature)
+    };
+    for (request, status) in [
+        (post(), 401),
+        (signed_with(b"another"), 401),
+        (signed_with(b"shared"), 200),
+        (signed_with(b"shared").header("idempotency-key", "not signed"), 200),
+    ] {
+        assert_eq!(request.send().await.unwrap().status(), status);
+    }
+    assert_eq!(daemon.metric("signals_received_total").await, 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_route_without_a_secret_is_off() {
     let daemon = Daemon::start(None, "").await;
     let (status, answer) = deliver(&daemon, "github", "push", &delivery("github", "x")).await;

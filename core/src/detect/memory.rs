@@ -15,6 +15,7 @@ use super::alarms::Alarms;
 use super::cluster::Cluster;
 use super::concerns::{Concerns, Reviews};
 use super::deploys::Deploys;
+use super::history::History;
 use super::objectives::Ledgers;
 use super::skew::Skew;
 use super::watches::Watches;
@@ -41,6 +42,10 @@ pub struct Memory {
     pub(super) clusters: BTreeMap<Place, Cluster>,
     /// Anomalies wait a moment for the rest of their cascade.
     pub(super) gathering: Vec<Finding>,
+    #[serde(skip)]
+    pub(super) history: History,
+    /// The baselines hold what they can of it, so a restart need not read it again.
+    pub(super) has_learned_history: bool,
 }
 
 impl Memory {

@@ -8,6 +8,7 @@ mod concerns;
 mod count_watch;
 mod deploys;
 mod detectors;
+mod history;
 mod level_watch;
 mod memory;
 mod objectives;
@@ -29,11 +30,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::domain::{Call, Catalog, Deploy, Finding};
-use crate::signal::{Batch, Kind, Level, Place, Record, ServiceId, SpanKind, Time};
+use crate::signal::{Batch, Kind, Level, MetricType, Place, Record, ServiceId, SpanKind, Time};
 use crate::system::setback::Setback;
-use crate::system::{Arrival, Budget, Intake, Measures, Outline, Parts};
+use crate::system::{Arrival, Budget, Intake, Measures, Outline, Parts, Whole};
 use alarms::Reporter;
 pub use detectors::BuiltIn;
+pub use history::History;
 pub use memory::Memory;
 use memory::ServiceMemory;
 pub use objectives::{ObjectiveSettings, Objectives};
@@ -225,7 +227,7 @@ impl Detector {
     }
 
     fn observe_records(&mut self, id: &ServiceId, batch: &Batch, out: &mut Vec<Finding>) {
-        let Memory { services, traces, gathering, listening_since, anyone_heard, .. } = &mut self.memory;
+        let Memory { services, traces, gathering, listening_since, anyone_heard, history, .. } = &mut self.memory;
         let Some(memory) = services.get_mut(id) else { return };
         let ServiceMemory { heard, watches, model, alarms, concerns, deploys, skew, .. } = memory;
         memory.mentioned = batch.received;
@@ -241,7 +243,14 @@ impl Detector {
         let span_service = if batch.kind == Kind::Span { traces.key_of(batch) } else { 0 };
         let mut ages = Ages::of(batch, self.settings.max_age);
         let (mut is_alive, mut to_review, mut old_time) = (false, Vec::new(), None);
-        for record in batch.records() {
+        let mut past = history.of(id);
+        let may_have_parts = batch.kind == Kind::Metric && batch.source == "prometheus";
+        let wholes = match may_have_parts {
+            true => model.histograms.join(batch, pass.resource_hash, &mut room.histograms),
+            false => Vec::new(),
+        };
+        let records = batch.records().filter(|record| !record.is_ok_and(|it| it.metric_type == MetricType::Part));
+        for record in records.chain(wholes.iter().map(Whole::record).map(Ok)) {
             let Ok(mut record) = record else {
                 self.skipped.unreadable += 1;
                 continue;
@@ -273,6 +282,7 @@ impl Detector {
                         series_room: &mut room.series,
                         track_room: &mut room.tracks,
                         known_since: if heard.first.is_unset() { batch.received } else { heard.first },
+                        past: past.as_deref(),
                     };
                     model.observe_point(&record, is_ruled, &arrival, &mut intake);
                 }
@@ -316,6 +326,9 @@ impl Detector {
             // A failed scrape or probe is news about the service, and not from it.
             is_alive |= is_fresh && !(record.name == "up" && record.value == Some(0.0));
         }
+        if let Some(past) = &mut past {
+            model.learn_from(past);
+        }
         let mut has_news = std::mem::take(&mut model.metrics.has_news);
         if is_alive && is_telemetry(batch.kind) {
             has_news |= model.presence.is_silent;
@@ -357,10 +370,12 @@ impl Detector {
     pub fn take_drops(&mut self) -> [(&'static str, u64); 12] {
         let (take, Skipped { unreadable, too_old, services_shed, series_shed, templates_shed, objects_refused }) =
             (std::mem::take, std::mem::take(&mut self.skipped));
+        let Room { series, histograms, tracks, .. } = &mut self.room;
+        let series_refused = take(&mut series.refused) + take(&mut histograms.refused) + take(&mut tracks.refused);
         [
             ("service_limit", services_shed),
             ("rule_series_limit", take(&mut self.room.watches.refused)),
-            ("series_limit", take(&mut self.room.series.refused) + take(&mut self.room.tracks.refused)),
+            ("series_limit", series_refused),
             ("template_limit", take(&mut self.room.templates.refused)),
             ("span_limit", take(&mut self.memory.traces.refused)),
             ("request_service_limit", take(&mut self.room.concerns.traffic.refused)),

@@ -18,6 +18,8 @@ pub(super) struct Room {
     pub watches: Budget,
     pub alerts: Budget,
     pub series: Budget,
+    /// Those that come in parts.
+    pub histograms: Budget,
     /// The requests of each operation, instance, version and callee. Metrics cannot crowd them out.
     pub tracks: Budget,
     pub templates: Budget,
@@ -37,6 +39,7 @@ impl Detector {
         room.watches.count(self.settings.max_series, all.clone().flat_map(|memory| memory.watches.sizes()));
         room.alerts.count(self.settings.max_series, all.clone().map(|memory| memory.watches.alert_count()));
         room.series.count(self.settings.max_series, all.clone().map(|memory| memory.model.metrics.count()));
+        room.histograms.count(self.settings.max_series, all.clone().map(|memory| memory.model.histograms.count()));
         room.tracks
             .count(self.settings.max_series / SERIES_A_TRACK, all.clone().flat_map(|it| it.model.requests.sizes()));
         room.templates.count(self.settings.max_templates, all.map(|memory| memory.model.templates.len()));
@@ -58,6 +61,10 @@ impl Detector {
             let level = room.series.level(services.values().map(|memory| memory.model.metrics.count()));
             let now = self.memory.now;
             skipped.series_shed += services.values_mut().map(|it| it.model.metrics.shed(level, now)).sum::<u64>();
+        }
+        if room.histograms.is_overdrawn() {
+            let level = room.histograms.level(services.values().map(|memory| memory.model.histograms.count()));
+            skipped.series_shed += services.values_mut().map(|it| it.model.histograms.shed(level)).sum::<u64>();
         }
         if room.tracks.is_overdrawn() {
             let level = room.tracks.level(services.values().flat_map(|memory| memory.model.requests.sizes()));

@@ -158,6 +158,7 @@ impl Detector {
 
     fn prune(&mut self) {
         self.callees.clear();
+        self.memory.has_learned_history |= self.memory.history.expire(self.memory.now);
         let Memory { now, services, gathering, .. } = &mut self.memory;
         let (now, room) = (*now, &mut self.room);
         // Before the first count, no budget is known to be short.
@@ -169,6 +170,7 @@ impl Detector {
             memory.model.prune(&memory.heard, now);
             self.skipped.series_shed += memory.model.metrics.prune(has_counted && short_of_series, now);
             self.skipped.templates_shed += memory.model.templates.prune(now, has_counted && short_of_templates);
+            memory.model.histograms.prune(has_counted && room.histograms.is_short(), now);
             memory.concerns.prune(&mut reporter);
             memory.skew.prune(now);
             memory.watches.len() + memory.watches.alert_count() > 0

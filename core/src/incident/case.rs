@@ -17,9 +17,9 @@ use sha2::{Digest, Sha256};
 
 use super::{Escalation, Judgement, Undo};
 use crate::domain::{
-    Approval, Attempt, ConcernKind, Condition, Draft, Ending, EventData, Finding, Incident, Injection, Observation,
-    Pending, Phase, Prediction, Proposal, Reason, Resolution, ResolvedBy, Severity, State, ToolResult, ToolSpec,
-    Verification, VerifyResult, Watched,
+    Approval, Attempt, Check, ConcernKind, Condition, Draft, Ending, EventData, Finding, Incident, Injection,
+    Observation, Pending, Phase, Prediction, Proposal, Reason, Resolution, ResolvedBy, Severity, State, ToolResult,
+    ToolSpec, Verification, VerifyResult, Watched,
 };
 use crate::signal::{ServiceId, Time};
 
@@ -112,6 +112,20 @@ pub(super) fn is_over(incident: &Incident, now: Time) -> bool {
 }
 
 impl Incident {
+    /// Asks whether what it knows to fire still does.
+    pub fn check_of_what_fires(&self) -> Check {
+        let firing = self.conditions.iter().filter(|watched| watched.firing);
+        Check {
+            service: self.service.clone(),
+            rule: self.rule.clone(),
+            conditions: firing.clone().map(|watched| (watched.condition.clone(), None)).collect(),
+            since: Time::UNSET,
+            fault_at: firing.map(|watched| watched.heard_at).max().unwrap_or_default(),
+            hold: None,
+            measures: Vec::new(),
+        }
+    }
+
     /// An outside agent was told that a person must approve its call, so that one keeps waiting.
     pub fn asks_only_for_confirmation(&self) -> bool {
         let State::AwaitingApproval(approval) = &self.state else { return false };

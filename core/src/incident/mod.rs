@@ -20,7 +20,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use crate::domain::{Draft, Incident, IncidentId, Phase, Problems, Runbook};
+use crate::domain::{Draft, Incident, IncidentId, Phase, Problems, Reading, Runbook, Standing};
 use crate::signal::Time;
 pub use case::Case;
 pub use cooldown::{Cooldown, MAX_COOLDOWNS};
@@ -157,6 +157,23 @@ impl Board {
             self.changes.incidents.insert(id, incident);
         }
         Some(result)
+    }
+
+    /// Takes what a check found, as of `seen_until`. No Finding tells of some changes, such as that an instance on
+    /// which a rule fired has been replaced.
+    pub fn learn(&mut self, id: IncidentId, mut readings: Vec<&Reading>, seen_until: Time, now: Time) {
+        let Some(incident) = self.get(id) else { return };
+        readings.retain(|reading| {
+            let is_firing = incident.conditions.iter().any(|it| it.firing && it.condition == reading.condition);
+            reading.standing == if is_firing { Standing::Clear } else { Standing::Firing }
+        });
+        // What has cleared gives up its place in the list first.
+        readings.sort_by_key(|news| news.standing == Standing::Firing);
+        if !readings.is_empty() {
+            self.update(id, now, |case| {
+                readings.iter().for_each(|it| case.learn(&it.condition, it.standing == Standing::Firing, seen_until));
+            });
+        }
     }
 
     /// Changes an incident that is resolved, as the store has it.

@@ -121,6 +121,10 @@ impl<'r> Batcher<'r> {
         signal.with_record(|record, attributes| self.push(record, attributes));
     }
 
+    pub fn received(&self) -> Time {
+        self.received
+    }
+
     pub fn bytes_written(&self) -> usize {
         self.bytes_written
     }

@@ -37,6 +37,10 @@ words!(
         Histogram = "histogram",
         DeltaHistogram = "delta_histogram",
         Summary = "summary",
+        /// How a level has changed since its last point.
+        DeltaGauge = "delta_gauge",
+        /// A bucket, sum or count of one of Prometheus' histograms or summaries. Detection puts them together.
+        Part = "part",
     }
 );
 
@@ -62,6 +66,11 @@ words!(
 );
 
 impl MetricType {
+    /// Whether it shows how much there is, as opposed to how much has happened.
+    pub fn is_level(self) -> bool {
+        matches!(self, MetricType::Gauge | MetricType::DeltaGauge)
+    }
+
     pub fn is_distribution(self) -> bool {
         matches!(self, MetricType::Histogram | MetricType::DeltaHistogram | MetricType::Summary)
     }
@@ -210,6 +219,7 @@ pub struct Record<'a> {
     pub metric_type: MetricType,
     pub unit: &'a str,
     pub start: Time,
+    /// Of a distribution's values; or of the requests that a sampled span stands for.
     pub count: f64,
     /// Packed doubles; see [`Record::pack_bucket`] and [`Record::bucket_pairs`].
     pub buckets: &'a [u8],

@@ -11,7 +11,9 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::instances::INSTANCE_KEYS;
 use super::sampler::{Sample, series_key};
 use super::series::Baseline;
-use super::{Arrival, Budget, Cadence, Measures, Series, ServiceModel, Throughput, View, hash_attributes, series_id};
+use super::{
+    Arrival, Budget, Cadence, Measures, Past, Series, ServiceModel, Throughput, View, hash_attributes, series_id,
+};
 use crate::domain::{Form, Globs, Means, Measure, Purpose, SeriesEvidence, SeriesKey, Statistic};
 use crate::signal::{Batch, MetricType, Record, Time};
 
@@ -32,6 +34,7 @@ pub struct Intake<'a> {
     pub track_room: &'a mut Budget,
     /// When the service was first heard.
     pub known_since: Time,
+    pub past: Option<&'a Past>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -66,9 +69,19 @@ fn kind_of(key: &SeriesKey) -> u64 {
         .fold(0, |hash, text| xxh3_64_with_seed(text.as_bytes(), hash))
 }
 
+/// Remote write says only now and then what type a series is. Until then, one with no telling name comes as a gauge.
+#[inline]
+fn is_a_counter(record: &Record, known: Option<&Series>) -> bool {
+    match record.metric_type {
+        MetricType::Gauge => known.is_some_and(|series| series.is_a_counter) && !record.name.ends_with("_total"),
+        other => other == MetricType::Counter,
+    }
+}
+
 fn statistic_of(record: &Record, measure: &Measure) -> Statistic {
     match record.metric_type {
         MetricType::Gauge if measure.form != Form::Total && measure.means != Means::Restarts => Statistic::Level,
+        MetricType::DeltaGauge => Statistic::Level,
         MetricType::Gauge | MetricType::Counter | MetricType::DeltaCounter => Statistic::Rate,
         _ if record.buckets.is_empty() => Statistic::Mean,
         _ => Statistic::P95,
@@ -80,7 +93,12 @@ impl ServiceModel {
     pub fn observe_point(&mut self, record: &Record, is_ruled: bool, arrival: &Arrival, intake: &mut Intake) {
         let id = series_id(arrival.sender.resource_hash, record);
         let time = record.time.min(arrival.received);
-        if self.metrics.series.get(&id).is_none_or(|series| !series.is_described) {
+        if self
+            .metrics
+            .series
+            .get(&id)
+            .is_none_or(|it| !it.is_described || it.is_a_counter != is_a_counter(record, Some(it)))
+        {
             self.metrics.describe(id, record, arrival, intake);
         }
         let Some(series) = self.metrics.series.get_mut(&id) else { return };
@@ -141,7 +159,10 @@ impl Metrics {
         if known.is_none() && (intake.ignored.matches(record.name) || !intake.series_room.take(self.series.len())) {
             return;
         }
-        let measure = intake.measures.of(record, &arrival.sender);
+        let is_a_counter = is_a_counter(record, known.as_deref());
+        let record =
+            &Record { metric_type: if is_a_counter { MetricType::Counter } else { record.metric_type }, ..*record };
+        let (measure, time) = (intake.measures.of(record, &arrival.sender), record.time.min(arrival.received));
         let statistic = statistic_of(record, &measure);
         let key = SeriesKey { statistic, instance: (*arrival.sender.instance).into(), ..series_key(record) };
         let known = known.filter(|known| known.key.statistic == statistic);
@@ -151,7 +172,7 @@ impl Metrics {
             let elder = self.elders.entry(kind_of(&key)).or_insert(id);
             match self.series.get(elder).filter(|elder| elder.baseline.is_warm()) {
                 Some(elder) if series.value().is_none() => {
-                    series.baseline = elder.baseline.inherited(record.time.min(arrival.received).secs() as f64);
+                    series.baseline = elder.baseline.inherited(time.secs() as f64);
                 }
                 _ => {}
             }
@@ -159,8 +180,15 @@ impl Metrics {
                 *elder = id;
             }
         }
-        (series.key, series.measure, series.is_described) = (key, measure, true);
+        (series.key, series.measure, series.is_described, series.is_a_counter) = (key, measure, true, is_a_counter);
+        if let Some(earlier) = intake.past.and_then(|past| past.of_series(id, &series)) {
+            series.learn_from(earlier, time);
+        }
         self.series.insert(id, series);
+    }
+
+    pub(super) fn into_series(self) -> HashMap<u64, Box<Series>> {
+        self.series
     }
 
     pub fn count(&self) -> usize {

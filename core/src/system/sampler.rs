@@ -1,6 +1,8 @@
 //! Turns a series' data points into plain numbers: counters into rates, distributions into the
 //! mean or a quantile of the last interval.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -8,7 +10,12 @@ use crate::domain::SeriesKey;
 use crate::signal::{Attributes, MetricType, Record, Time};
 
 const MAX_WRITERS: usize = 32;
-const WRITER_GONE_AFTER: std::time::Duration = std::time::Duration::from_secs(900);
+const WRITER_GONE_AFTER: Duration = Duration::from_secs(900);
+/// Two servers that scrape one target both report its totals. A point this soon after another gives no sound rate.
+const SAME_MOMENT: Duration = Duration::from_millis(50);
+/// Their clocks differ, so a total may also seem to fall a little, for a while. One that is reset falls to nearly nothing.
+const SLIGHT_FALL: f64 = 0.875;
+const CLOCKS_DIFFER_BY: Duration = Duration::from_secs(60);
 
 /// The same for the same attributes in any order.
 pub fn hash_attributes(attributes: Attributes) -> u64 {
@@ -109,12 +116,20 @@ impl Sampler {
     #[inline]
     pub fn sample(&mut self, record: &Record, time: Time) -> Option<Sample> {
         let kind = record.metric_type;
-        let total =
-            if kind.is_distribution() { record.value.unwrap_or_default() * record.count } else { record.value? };
+        let total = match kind {
+            MetricType::DeltaGauge if time == self.time => return None,
+            MetricType::DeltaGauge => self.total + record.value?,
+            _ if kind.is_distribution() => record.value.unwrap_or_default() * record.count,
+            _ => record.value?,
+        };
         let is_delta = matches!(kind, MetricType::DeltaCounter | MetricType::DeltaHistogram);
         self.is_delta = is_delta;
-        if record.start != self.start && kind != MetricType::Gauge && !is_delta {
+        let is_cumulative = !kind.is_level() && !is_delta;
+        if is_cumulative && record.start != self.start {
             self.change_writer(record.start, total);
+        }
+        if is_cumulative && self.is_a_second_look(record, time, total) {
+            return None;
         }
         if !total.is_finite() || time < self.time || (time == self.time && total == self.total) {
             return None;
@@ -141,10 +156,18 @@ impl Sampler {
                 (growth.count, growth.sum) = (growth.count - before.count, total - previous);
                 subtract(&mut growth.buckets, &before.buckets);
             }
-        } else if total >= previous || kind == MetricType::Gauge {
+        } else if total >= previous || kind.is_level() {
             growth.sum = total - previous;
         }
         Some(Sample { total, growth: (!then.is_unset()).then_some(growth) })
+    }
+
+    /// Whether it is another scraper's view of the total that was just read. The next point holds all that it counted.
+    #[inline]
+    fn is_a_second_look(&self, record: &Record, time: Time, total: f64) -> bool {
+        let (now, before) = self.distribution.as_ref().map_or((total, self.total), |it| (record.count, it.count));
+        let has_slipped = now < before && now > SLIGHT_FALL * before;
+        time.since(self.time) < if has_slipped { CLOCKS_DIFFER_BY } else { SAME_MOMENT }
     }
 
     #[cold]
@@ -215,6 +238,34 @@ mod tests {
             )
         });
         assert_eq!(rates, [None, None, Some(2.0), Some(3.0), Some(2.0)]);
+    }
+
+    #[test]
+    fn two_servers_that_scrape_one_counter_count_it_once() {
+        // The second's clock is 7 s ahead of the first's, or they scrape in the same instant.
+        for (later_millis, older_seconds) in [(5000, 2), (3, 0)] {
+            let (mut sampler, mut counted) = (Sampler::default(), 0.0);
+            for second in (1000..=1150).step_by(15) {
+                for (millis, true_second) in [(0, second), (later_millis, second - older_seconds)] {
+                    let (value, metric_type) = (Some(10.0 * true_second as f64), MetricType::Counter);
+                    let (record, time) = (Record { value, metric_type, ..Record::default() }, Time::from_secs(second));
+                    let Some(sample) = sampler.sample(&record, time + Duration::from_millis(millis)) else { continue };
+                    assert!(sample.value(&record, RATE).is_none_or(|rate| rate == 10.0));
+                    counted += sample.growth.map_or(0.0, |growth| growth.sum);
+                }
+            }
+            assert_eq!(counted, 1500.0);
+        }
+    }
+
+    #[test]
+    fn changes_of_a_level_add_up_to_it() {
+        let mut sampler = Sampler::default();
+        let levels = [(10, 5.0), (20, 3.0), (20, 3.0), (30, -6.0), (40, 0.0)].map(|(second, change)| {
+            let record = Record { value: Some(change), metric_type: MetricType::DeltaGauge, ..Record::default() };
+            sampler.take(&record, Time::from_secs(second), View { rate: false, quantile: None })
+        });
+        assert_eq!(levels, [Some(5.0), Some(8.0), None, Some(2.0), Some(2.0)]);
     }
 
     #[test]

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::histograms::Histograms;
 use super::instances::Instances;
 use super::metrics::Metrics;
 use super::presence::Presence;
@@ -36,6 +37,8 @@ pub struct ServiceModel {
     pub requests: Requests,
     #[serde(rename = "series")]
     pub metrics: Metrics,
+    #[serde(skip)]
+    pub histograms: Histograms,
     /// By metric: its counters of unknown things, each added up over its series.
     pub counters: BTreeMap<String, super::metrics::Counter>,
     pub templates: Templates,

@@ -64,6 +64,9 @@ pub struct Throughput {
     /// When each began and ended.
     pauses: VecDeque<(Time, Time)>,
     season: Season,
+    /// How many requests each one that is seen stands for, where they are sampled.
+    #[serde(skip)]
+    pub(super) weight: f64,
 }
 
 impl Fall {
@@ -171,8 +174,16 @@ impl Throughput {
             (fall.rate, fall.back_since) = (rate, is_up.then_some(began));
             let is_long =
                 began > fall.since && length >= if fall.is_for_the_hour { LEAST_ABSENCE } else { LEAST_PAUSE };
-            fall.is_sure |= is_long && fall.usual * length.as_secs_f64() >= LEAST_MISSING && !self.is_habit(&fall);
+            let missing = fall.usual * length.as_secs_f64() / self.weight.max(1.0);
+            fall.is_sure |= is_long && missing >= LEAST_MISSING && !self.is_habit(&fall);
             self.fall = Some(fall);
+        }
+    }
+
+    /// Takes the hours and the habits of the same work in stored history, if that goes further back.
+    pub(super) fn learn_from(&mut self, earlier: Throughput) {
+        if self.first_sampled.is_unset() || self.first_sampled > earlier.first_sampled {
+            (self.season, self.pauses) = (earlier.season, earlier.pauses);
         }
     }
 

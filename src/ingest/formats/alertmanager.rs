@@ -10,6 +10,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::kubernetes::workload_of;
 use super::pick::Pick;
+use super::subjects::host;
 use crate::signal::{Kind, Level, Place, ServiceId, Signal};
 
 /// These report on other things, while the `service`, `job` and `container` of their series name themselves.
@@ -167,14 +168,4 @@ fn probed<'a>(labels: &Labels<'a>, usual: &str) -> Option<&'a str> {
         || label("alertname").is_some_and(|name| name.starts_with("Probe") || names_prober(name));
     (names_prober(usual) || (is_probe && label("job").is_none_or(|job| job == usual) && label("service").is_none()))
         .then_some(target)
-}
-
-/// An `instance` is a host with a port, or the URL that a prober checks.
-fn host(instance: &str) -> &str {
-    let address = instance.split_once("://").map_or(instance, |(_, rest)| rest);
-    let address = address.split('/').next().unwrap_or(address);
-    match address.rsplit_once(':') {
-        Some((host, _)) if host.ends_with(']') || !host.contains(':') => host.trim_matches(['[', ']']),
-        _ => address,
-    }
 }

@@ -10,7 +10,7 @@ use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
 use super::documents::Documents;
-use super::logs::{LogReader, level_in};
+use super::logs::{LogReader, read_body};
 use super::pick::Pick;
 use super::repositories::Repositories;
 use super::{
@@ -63,8 +63,7 @@ fn a_log_reads_the_same_however_it_is_cut(runs: u64) {
         let mut signals = log_in_chunks(bytes, usize::MAX);
         assert_eq!(signals, log_in_chunks(bytes, 7));
         let text = String::from_utf8_lossy(bytes);
-        let shipped = LogReader::new("test", "").read_json(Json::from(&*text), NOW);
-        signals.push(Signal { level: level_in(&text).unwrap_or_default(), ..shipped });
+        signals.extend([LogReader::new("test", "").read_json(Json::from(&*text), NOW), read_body(&text, "", NOW).0]);
         survives(Ok(signals))
     });
 }

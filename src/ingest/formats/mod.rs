@@ -14,6 +14,7 @@ pub mod prometheus;
 pub mod repositories;
 pub mod slack;
 pub mod slack_export;
+mod subjects;
 pub mod surrogates;
 pub mod teams;
 mod timestamps;

@@ -1,17 +1,20 @@
-//! Prometheus' text exposition format, and OpenMetrics.
+//! Prometheus' text exposition format, and OpenMetrics. What a Prometheus server sends or holds is read below.
 
+mod native;
+pub mod remote_write;
 mod sample;
+pub mod series;
 #[cfg(test)]
 mod tests;
 
 use foldhash::HashMap;
 
 use crate::signal::{Kind, MetricType, Place, ServiceId, Signal, Time};
+use crate::system::ClassicHistogram;
 use sample::{Labels, Sample};
 
 const MAX_LINES: usize = 200_000;
 const MAX_LINE_BYTES: usize = 64 << 10;
-const MAX_BUCKETS: usize = 1000;
 const MAX_BAD_LINES: usize = 100;
 
 /// The Signals, and what is wrong with each bad line. A sample that is NaN or infinite has no value to
@@ -48,9 +51,7 @@ struct Exposition<'a> {
 struct Distribution {
     /// Where its Signal waits, so that the order stays that of the text.
     position: usize,
-    sum: Option<f64>,
-    count: Option<f64>,
-    cumulative: Vec<(f64, f64)>,
+    parts: ClassicHistogram,
 }
 
 impl<'a> Exposition<'a> {
@@ -112,31 +113,23 @@ impl<'a> Exposition<'a> {
             self.distributions.entry((family.to_owned(), labels, sample.time)).or_insert_with_key(|key| {
                 let position = signals.len();
                 signals.push(series(service, family, metric_type, &key.1, sample.time));
-                Distribution { position, sum: None, count: None, cumulative: Vec::new() }
+                Distribution { position, parts: ClassicHistogram::default() }
             });
         match (part, bound) {
-            ("sum", _) => distribution.sum = Some(sample.value),
-            ("count", _) => distribution.count = Some(sample.value),
-            (_, Some(bound)) if distribution.cumulative.len() < MAX_BUCKETS => {
-                distribution.cumulative.push((bound, sample.value))
-            }
-            _ => return Err(format!("its histogram has more than {MAX_BUCKETS} buckets")),
+            ("sum", _) => distribution.parts.sum = Some(sample.value),
+            ("count", _) => distribution.parts.count = Some(sample.value),
+            (_, Some(bound)) if distribution.parts.set_bucket(bound, sample.value) => {}
+            _ => return Err(format!("its histogram has more than {} buckets", ClassicHistogram::MAX_BUCKETS)),
         }
         Ok(())
     }
 
     fn finish(mut self) -> Vec<Signal> {
-        for mut distribution in self.distributions.into_values() {
-            let Some(signal) = self.signals.get_mut(distribution.position) else { continue };
-            distribution.cumulative.sort_by(|a, b| a.0.total_cmp(&b.0));
-            let mut below = 0.0_f64;
-            for (bound, cumulative) in distribution.cumulative {
-                signal.buckets.push(((bound < f64::INFINITY).then_some(bound), (cumulative - below).max(0.0)));
-                below = below.max(cumulative);
-            }
-            let count = distribution.count.unwrap_or(below);
-            signal.count = count;
-            signal.value = distribution.sum.filter(|_| count > 0.0).map(|sum| sum / count);
+        for Distribution { position, parts } in self.distributions.into_values() {
+            let Some(signal) = self.signals.get_mut(position) else { continue };
+            signal.buckets =
+                parts.buckets().map(|(bound, count)| ((bound < f64::INFINITY).then_some(bound), count)).collect();
+            (signal.count, signal.value) = (parts.total(), parts.mean());
         }
         self.signals
     }
@@ -158,6 +151,6 @@ fn series(service: &str, name: &str, metric_type: MetricType, labels: &Labels, t
         name: name.into(),
         metric_type,
         attributes: labels.iter().map(|(key, value)| (key.clone(), value.as_str().into())).collect(),
-        ..Signal::new(Kind::Metric, "prometheus")
+        ..Signal::new(Kind::Metric, series::SOURCE)
     }
 }

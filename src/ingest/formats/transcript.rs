@@ -20,7 +20,7 @@ pub fn signals(text: &str, now: Time) -> Result<Vec<Signal>, String> {
     }
     // Chat windows put direction marks and unbreakable spaces around times.
     let text = text.replace(['\u{feff}', '\u{200e}', '\u{200f}'], "").replace(['\u{a0}', '\u{202f}'], " ");
-    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    let text = super::logs::tidy(text).replace("\r\n", "\n").replace('\r', "\n");
     let mut reader = Reader { timed: is_timed(&text), ..Reader::default() };
     for (index, line) in text.lines().enumerate() {
         reader.read(index + 1, line.trim_end());

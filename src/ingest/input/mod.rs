@@ -9,17 +9,18 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, ensure};
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde_json::Value as Json;
 
 use super::formats::documents::{Documents, MAX_DOCUMENT_BYTES};
-use super::formats::logs::LogReader;
+use super::formats::logs::{LogReader, quote_non_finite};
 use super::formats::{
     alertmanager, github, gitlab, kubernetes, mentions, otlp, prometheus, slack, slack_export, surrogates, teams,
     transcript,
 };
 use super::{Repositories, injected};
 use crate::domain::did_you_mean;
-use crate::signal::{Batch, Batcher, Kind, Redactor, Signal, Time, UNKNOWN_SERVICE, Words, Zone, without_bom, words};
+use crate::signal::{Batch, Batcher, Kind, Redactor, Signal, Time, UNKNOWN_SERVICE, Words, Zone, words};
 pub use merge::Merge;
 
 words!(Format {
@@ -90,16 +91,32 @@ impl Input {
         let source: Box<dyn Read> =
             if self.path == *"-" { Box::new(io::stdin()) } else { Box::new(File::open(&self.path)?) };
         let mut plain = BufReader::with_capacity(256 << 10, Counted(source, progress));
-        if plain.fill_buf()?.starts_with(&[0x1f, 0x8b]) {
-            return Ok(Box::new(BufReader::with_capacity(256 << 10, flate2::bufread::MultiGzDecoder::new(plain))));
-        }
-        Ok(Box::new(plain))
+        let bytes: Box<dyn Read> = match plain.fill_buf()?.starts_with(&[0x1f, 0x8b]) {
+            true => Box::new(flate2::bufread::MultiGzDecoder::new(plain)),
+            false => Box::new(plain),
+        };
+        let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
+        Ok(Box::new(BufReader::with_capacity(256 << 10, text)))
     }
+}
+
+/// Up to the third byte that is no space. One read may bring less than that.
+fn read_start(source: &mut impl BufRead) -> io::Result<Vec<u8>> {
+    let (mut start, mut printing) = (Vec::new(), 0);
+    for byte in source.bytes().take(4096) {
+        let byte = byte?;
+        start.push(byte);
+        printing += usize::from(!byte.is_ascii_whitespace());
+        if printing == 3 {
+            break;
+        }
+    }
+    Ok(start)
 }
 
 /// As a log store exports them. A line of text may begin with a bracket, but hardly with `[{"`.
 fn begins_array_of_records(start: &[u8]) -> bool {
-    without_bom(start).iter().filter(|byte| !byte.is_ascii_whitespace()).take(3).eq(br#"[{""#)
+    start.iter().filter(|byte| !byte.is_ascii_whitespace()).take(3).eq(br#"[{""#)
 }
 
 /// Reads inputs into redacted batches.
@@ -140,7 +157,7 @@ impl<'a> Reading<'a> {
     }
 
     fn log_reader(&self) -> LogReader {
-        LogReader::new("log", self.service).in_zone(&self.zone.0)
+        LogReader::new("log", "").or_service(self.service).in_zone(&self.zone.0)
     }
 
     fn batcher(&self) -> Batcher<'a> {
@@ -179,7 +196,9 @@ impl<'a> Reading<'a> {
 
     fn log(&mut self, input: &Input) -> Result<()> {
         let mut source = input.open(self.progress)?;
-        if begins_array_of_records(source.fill_buf()?) {
+        let start = read_start(&mut source)?;
+        let mut source = start.as_slice().chain(source);
+        if begins_array_of_records(&start) {
             return self.documents(input, source);
         }
         let (mut reader, mut last_time) = (self.log_reader(), Time::UNSET);
@@ -206,7 +225,7 @@ impl<'a> Reading<'a> {
         let mut bytes = Vec::new();
         input.open(self.progress)?.take(MAX_DOCUMENT_BYTES as u64 + 1).read_to_end(&mut bytes)?;
         ensure!(bytes.len() <= MAX_DOCUMENT_BYTES, "it is larger than {MAX_DOCUMENT_BYTES} bytes");
-        let text = String::from_utf8_lossy(without_bom(&bytes));
+        let text = String::from_utf8_lossy(&bytes);
         let (signals, problems) = match input.format {
             Format::Prometheus => prometheus::signals(&text, self.service),
             _ => transcript::signals(&text, self.now)
@@ -266,8 +285,9 @@ impl<'a> Reading<'a> {
     }
 
     fn signals_in(&self, input: &Input, bytes: &[u8]) -> Result<Vec<Signal>, String> {
-        let document: Json = serde_json::from_str(&surrogates::mend(&String::from_utf8_lossy(bytes)))
-            .map_err(|error| format!("not JSON: {error}"))?;
+        let document: Json =
+            serde_json::from_str(&surrogates::mend(&quote_non_finite(&String::from_utf8_lossy(bytes))))
+                .map_err(|error| format!("not JSON: {error}"))?;
         let one = |document: &Json| match input.format {
             Format::Log => Ok(vec![self.log_reader().read_json(document.clone(), self.now)]),
             Format::Github => github::signals(&input.event, document, &[], &self.repositories),

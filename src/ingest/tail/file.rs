@@ -168,6 +168,10 @@ impl Followed {
         let room = borders.filter_map(|border| border.checked_sub(self.read.offset)).find(|room| *room > 0);
         let room = room.map_or(buffer.len(), |room| buffer.len().min(room as usize));
         let (length, now) = (self.file.read_at(&mut buffer[..room], self.read.offset)?, clock::now());
+        if length > 0 && bytes_at(&self.file, 0, 2).is_some_and(|mark| encoding_rs::Encoding::for_bom(&mark).is_some())
+        {
+            return Err(io::Error::other("it is UTF-16, and a tail reads only UTF-8"));
+        }
         self.backlog.take_if(|backlog| length > 0 && backlog.end <= self.read.offset);
         // Checked after the read, so that bytes from a file cut meanwhile are never taken.
         if !self.is_intact()? {

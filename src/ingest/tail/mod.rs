@@ -282,7 +282,8 @@ impl Tail {
 
     fn complain(&mut self, path: PathBuf, error: &std::io::Error) {
         if self.complained_of.len() < MAX_FILES && self.complained_of.insert(path.clone()) {
-            tracing::warn!("tail.{}: cannot read {}: {error}", self.name, path.display());
+            self.door
+                .reject_unanswered("tail", &format!("tail.{}: cannot read {}: {error}", self.name, path.display()));
         }
     }
 

@@ -4,7 +4,7 @@ import asyncio
 import json
 import os
 import shutil
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,17 +17,17 @@ T = TypeVar("T")
 
 
 class Server(Process):
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, host: str = "127.0.0.1", wrapper: Sequence[str] = ()) -> None:
         super().__init__(folder)
-        self.name, self.port = folder.name, free_port()
-        self.url, self.route = f"nats://127.0.0.1:{self.port}", f"nats://127.0.0.1:{free_port()}"
+        self.name, self.host, self.port, self.wrapper = folder.name, host, free_port(), wrapper
+        self.url, self.route = f"nats://{host}:{self.port}", f"nats://{host}:{free_port()}"
         self.flags: list[str] = []
 
     def start(self) -> None:
         wanted = os.environ.get("NATS_SERVER", "nats-server")
         program = shutil.which(wanted, path=f"{os.environ['PATH']}:/usr/sbin")
         assert program, f"{wanted} is missing; install it, or set NATS_SERVER"
-        self.spawn([program, "-js", "-a", "127.0.0.1", "-p", str(self.port), "-sd", self.folder, *self.flags])
+        self.spawn([*self.wrapper, program, "-js", "-a", self.host, "-p", str(self.port), "-sd", self.folder, *self.flags])
 
     def erase(self) -> None:
         self.kill()
@@ -99,6 +99,11 @@ class Broker:
             await client.flush()
 
         self._ask(f"a publish on {subject}", send)
+
+    def api(self, subject: str, body: dict | None = None) -> dict:
+        """JetStream's own answer, with nothing left out by a client."""
+        payload = json.dumps(body or {}).encode()
+        return json.loads(self._ask(subject, lambda client: client.request(f"$JS.API.{subject}", payload, 5)).data)
 
     def take_unfinished(self, stream: str, consumer: str) -> bytes:
         """Takes a message as a reader would that then dies."""

@@ -25,6 +25,8 @@ pub struct Daemon {
     pub nats_url: Option<String>,
     pub grpc: String,
     pub http: String,
+    /// For a sender that must know it before the start. With 0, any.
+    pub http_port: u16,
     pub admin: String,
     pub client: reqwest::Client,
 }
@@ -34,7 +36,7 @@ impl Daemon {
     pub fn new(nats: Option<&Nats>, settings: &str) -> Daemon {
         let (grpc, http_url, admin) = Default::default();
         let (dir, nats_url) = (TempDir::new().unwrap(), nats.map(|nats| nats.url.clone()));
-        let daemon = Daemon { process: None, dir, nats_url, grpc, http: http_url, admin, client: http() };
+        let daemon = Daemon { process: None, dir, nats_url, grpc, http: http_url, http_port: 0, admin, client: http() };
         daemon.configure(settings);
         daemon
     }
@@ -64,7 +66,9 @@ impl Daemon {
             .env("SENTINEL_CONFIG", self.path("sentinel.toml"))
             .arg("--data-dir")
             .arg(self.path("data"));
-        command.envs(["GRPC", "HTTP", "ADMIN"].map(|port| (format!("SENTINEL__LISTEN__{port}"), "127.0.0.1:0")));
+        for (name, port) in [("GRPC", 0), ("HTTP", self.http_port), ("ADMIN", 0)] {
+            command.env(format!("SENTINEL__LISTEN__{name}"), format!("127.0.0.1:{port}"));
+        }
         command.envs(self.nats_url.iter().map(|url| ("NATS_URL", url)));
         command
     }

@@ -30,7 +30,7 @@ const OF_LIMITS: &str = "max limit limits capacity quota";
 const OF_FLOWS: &str = "io diskio blkio iops read reads write writes written rate throughput";
 const OF_WHAT_IS_LEFT: &str = "free avail available idle remaining";
 const OF_CALLS: &str = "client outbound outgoing upstream downstream db sql cache";
-const OF_TIMES: &str = "time at last since expiry expires seconds";
+const OF_TIMES: &str = "time at last since created expiry expires seconds";
 /// The seconds since 1970 from 2001 to 2096.
 const PLAUSIBLE_TIMES: std::ops::Range<f64> = 1e9..4e9;
 
@@ -95,7 +95,7 @@ pub(super) fn around(means: Means, record: &Record) -> Measure {
     let is_share = words.has(OF_SHARES) || record.unit == "%";
     let is_state = means == Means::Availability && words.has("up available healthy") && !is_share;
     let form = match means {
-        _ if record.metric_type != MetricType::Gauge => Form::Amount,
+        _ if !record.metric_type.is_level() => Form::Amount,
         Means::Availability if !is_state => Form::Share,
         _ if is_share => Form::Share,
         _ if means.is_store() && words.has(OF_LIMITS) => Form::Limit,

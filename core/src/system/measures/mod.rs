@@ -14,7 +14,7 @@ use wildmatch::WildMatch;
 
 use super::{Parts, Sender};
 use crate::domain::{Form, Means, Measure, Purpose};
-use crate::signal::{MetricType, Record};
+use crate::signal::Record;
 pub use guess::guess;
 use table::{FAMILIES, OF_WORKLOADS, ROWS, Row};
 
@@ -44,7 +44,7 @@ pub struct Measures {
 }
 
 /// The same for a name as OpenTelemetry spells it, and as Prometheus does.
-fn plain_name(name: &str) -> String {
+pub(super) fn plain_name(name: &str) -> String {
     let name = name.to_ascii_lowercase().replace(['.', '-'], "_");
     let name = name.strip_suffix("_total").unwrap_or(&name);
     UNITS.iter().find_map(|(suffix, ..)| name.strip_suffix(suffix)).unwrap_or(name).into()
@@ -96,7 +96,11 @@ impl Measures {
         };
         measure.scale = scale_of(record).or(measure.scale);
         let is_distribution = record.metric_type.is_distribution();
-        let is_counted = is_distribution || record.metric_type != MetricType::Gauge || measure.form == Form::Total;
+        let is_counted = !record.metric_type.is_level() || measure.form == Form::Total;
+        // The quantiles of a summary come as gauges under its name.
+        if !is_counted && measure.means == Means::Requests && record.attributes.get("quantile").is_some() {
+            measure.means = Means::Latency;
+        }
         if measure.purpose == Purpose::Served && !is_counted {
             measure.purpose = Purpose::Judged;
         }

@@ -80,11 +80,13 @@ pub const ROWS: &[Row] = &[
         http_server_requests_total rpc.server.call.duration grpc.server.call.duration grpc_server_handled_total
         grpc_server_handling_seconds messaging.process.duration flask_http_request_duration_seconds flask_http_request_total
         django_http_responses_total_by_status_total starlette_requests_total nginx_http_requests_total nginx.requests
-        nginx_ingress_controller_requests nginx_ingress_controller_request_duration_seconds
+        nginx_ingress_controller_request_duration_seconds
         traefik_service_requests_total traefik_service_request_duration_seconds haproxy_backend_http_responses_total
         caddy_http_request_duration_seconds apache_accesses_total apiserver_request_total",
     )
     .purpose(Purpose::Served),
+    // Its name does not say that it is a counter, and remote write may not either.
+    row(Requests, "nginx_ingress_controller_requests").purpose(Purpose::Served).form(Form::Total),
     row(Requests, "http.server.duration rpc.server.duration").purpose(Purpose::Served).scale(1e-3),
     row(Requests, MESH).when("reporter", "destination").purpose(Purpose::Served),
     row(Requests, SPAN_METRICS).when("span.kind span_kind", "SPAN_KIND_SERVER SPAN_KIND_CONSUMER").purpose(Purpose::Served),
@@ -216,6 +218,7 @@ pub const ROWS: &[Row] = &[
     )
     .form(Form::Total)
     .purpose(Purpose::Evidence),
+    row(Nothing, "ALERTS ALERTS_FOR_STATE").purpose(Purpose::Evidence),
     // Running totals that come as gauges.
     row(
         Unknown,

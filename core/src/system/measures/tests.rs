@@ -2,6 +2,7 @@ use serde_json::json;
 
 use super::*;
 use crate::domain::Means::*;
+use crate::signal::MetricType;
 use crate::signal::{Batch, Batcher, Kind, Redactor, Signal, Time};
 
 /// `name`, or `name key=value`. A name that ends in `_total` is a counter's.

@@ -40,13 +40,17 @@ pub struct Bar {
     pub harmful_share: f64,
     /// How many requests the usual share rests on.
     usual_count: f64,
+    /// [`Tally::weight`] of those.
+    #[serde(default)]
+    usual_weight: f64,
 }
 
 impl Bar {
     /// The median must rise by `least_delay` seconds.
     pub fn all(symptom: Symptom, usual: &Tally, least_delay: f64) -> Vec<Bar> {
         let bar = |slower_than, harmful_share| {
-            let bar = Bar { slower_than, usual_share: 0.0, harmful_share, usual_count: 0.0 };
+            let usual_weight = usual.weight();
+            let bar = Bar { slower_than, usual_share: 0.0, harmful_share, usual_count: 0.0, usual_weight };
             let (count, bad) = bar.read(usual);
             Bar { usual_count: count, ..bar }.expecting(bad / count)
         };
@@ -85,9 +89,9 @@ impl Bar {
         let ((count, bad), plainly) =
             (self.read(tally), (2.0 * self.harmful_share).min(self.harmful_share.midpoint(1.0)));
         let odds = |seen: f64, expected: f64| if seen > 0.0 { seen * (seen / count / expected).ln() } else { 0.0 };
-        count >= ENOUGH_TO_PASS
+        count >= ENOUGH_TO_PASS * tally.weight()
             && !self.is_passed((count, bad))
-            && odds(bad, plainly) + odds(count - bad, 1.0 - plainly) >= LIKELY
+            && odds(bad, plainly) + odds(count - bad, 1.0 - plainly) >= LIKELY * tally.weight()
     }
 
     /// Whether harm may be beginning in these buckets.
@@ -115,10 +119,11 @@ impl Bar {
     /// Of the runs that end with the last bucket, the one that passes the bar most surely.
     pub fn suspicion(&self, buckets: &[(Bucket, Tally)]) -> Option<Suspicion> {
         let (mut total, mut worst, mut bad_buckets, mut last_bad) = ((0.0, 0.0), (0.0, 0.0), 0, None);
-        let mut best = None::<Suspicion>;
+        // Sampled requests are as much evidence as their spans are, and no more.
+        let (mut best, mut weight) = (None::<Suspicion>, self.usual_weight);
         for (length, (bucket, tally)) in (1..).zip(buckets.iter().rev()) {
             let own = self.read(tally);
-            total = (total.0 + own.0, total.1 + own.1);
+            (total, weight) = ((total.0 + own.0, total.1 + own.1), weight.max(tally.weight()));
             if !self.is_passed(own) {
                 continue;
             }
@@ -127,11 +132,12 @@ impl Bar {
             if own.1 > worst.1 {
                 worst = own;
             }
-            let surprise = self.surprise(total);
+            let surprise = self.surprise(total) / weight;
             if self.is_passed(total) && best.is_none_or(|best| surprise > best.surprise) {
                 let has_lasted = bad_buckets >= BAD_BUCKETS.min(length) && newest - bucket >= LASTS;
-                let is_more_than_a_burst = self.surprise((total.0 - worst.0, total.1 - worst.1)) >= SURE / 2.0;
-                let is_sure = total.1 >= LEAST_BAD && surprise >= SURE && is_more_than_a_burst && distance <= 2;
+                let is_more_than_a_burst = self.surprise((total.0 - worst.0, total.1 - worst.1)) / weight >= SURE / 2.0;
+                let is_sure =
+                    total.1 / weight >= LEAST_BAD && surprise >= SURE && is_more_than_a_burst && distance <= 2;
                 best = Some(Suspicion { from: *bucket, surprise, is_sure, is_harm: is_sure && has_lasted });
             }
         }
@@ -207,7 +213,7 @@ impl Harm {
     }
 
     pub fn requests_to_clear(&self) -> f64 {
-        (MISSING_BAD / self.share).min(ENOUGH_WELL)
+        (MISSING_BAD / self.share).min(ENOUGH_WELL) * self.bar.usual_weight.max(1.0)
     }
 
     /// Looks at the latest buckets again. Returns whether the last of them shows the harm.

@@ -41,7 +41,7 @@ impl Requests {
     pub fn take_metered(&mut self, meter: &Meter) -> (f64, f64) {
         let can_tell = |source: &Source| source.metered.contains_key(&meter.name) && source.shows_harm;
         let is_timed = |source: &Source| meter.slower_than.is_some() && source.whole.since(0).timed() > 0.0;
-        let worth = |source: &Source| (is_timed(source), (source.whole.rate() * 1e3) as u64);
+        let worth = |source: &Source| (is_timed(source), (source.whole.seen_rate() * 1e3) as u64);
         let telling = self.judged().filter(|(_, it)| can_tell(it)).max_by_key(|(_, source)| worth(source));
         let telling = telling.or_else(|| self.all().find(|(_, source)| can_tell(source)));
         let sums = telling.and_then(|(_, source)| source.metered.get(&meter.name)).copied().unwrap_or_default();

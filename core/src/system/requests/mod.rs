@@ -134,8 +134,9 @@ impl Requests {
         };
         let ended = span.time + Duration::try_from_secs_f64(seconds).unwrap_or_default();
         let bucket = bucket_of(ended.min(arrival.received));
-        self.latest.restart(1.0, has_failed(span, parts));
-        self.latest.time(seconds, 1.0);
+        let weight = if span.count.is_finite() { span.count.max(1.0) } else { 1.0 };
+        self.latest.restart_as_sample(weight, has_failed(span, parts));
+        self.latest.time(seconds, weight);
         let Some(channel) = channel else {
             return add_to(&mut self.calls, &parts.peer(), room, |track| {
                 track.add(bucket, &self.latest, arrival.received)
@@ -143,7 +144,8 @@ impl Requests {
         };
         self.operation.clear();
         write_without_ids(span.name, &mut self.operation);
-        let source = self.add_latest(channel, bucket, parts, |limit| f64::from(seconds > limit), arrival, room);
+        let slower_than = |limit| weight * f64::from(seconds > limit);
+        let source = self.add_latest(channel, bucket, parts, slower_than, arrival, room);
         source.into_iter().for_each(|source| source.shows_harm = true);
     }
 
@@ -272,14 +274,14 @@ impl Requests {
             !self.all().any(|(other_channel, other)| {
                 other_channel.is_better_than(channel)
                     && source.whole.last_heard.since(other.whole.last_heard) < LAGS
-                    && (**channel == Channel::Jobs || other.whole.rate() >= COVERS * source.whole.rate())
+                    && (**channel == Channel::Jobs || other.whole.seen_rate() >= COVERS * source.whole.rate())
             })
         })
     }
 
     /// The source that best shows how the service fares.
     pub fn leading(&self) -> Option<(&Channel, &Source)> {
-        let worth = |source: &Source| (source.shows_harm, (source.whole.rate() * 1e3) as u64);
+        let worth = |source: &Source| (source.shows_harm, (source.whole.seen_rate() * 1e3) as u64);
         self.judged().max_by_key(|(_, source)| worth(source))
     }
 

@@ -162,6 +162,7 @@ impl Source {
     pub(super) fn advance(&mut self) {
         self.whole.advance(&SYMPTOMS, &Mix(&self.operations));
         let whole = &self.whole;
+        self.throughput.weight = whole.usual.weight();
         for operation in self.operations.values_mut() {
             operation.advance(&SYMPTOMS, &Operation(whole));
             operation.recover_with(whole);
@@ -175,6 +176,19 @@ impl Source {
             peer.retire_if_replaced(whole, least_absence);
         }
         self.trials.values_mut().for_each(|trial| trial.advance(whole, least_absence));
+    }
+
+    pub(in crate::system) fn learn_from(&mut self, earlier: Source) {
+        self.whole.learn_from(earlier.whole);
+        self.throughput.learn_from(earlier.throughput);
+        for (name, track) in earlier.operations {
+            if self.operations.len() < MAX_PARTS || self.operations.contains_key(&name) {
+                let last_heard = self.whole.last_heard;
+                let own = self.operations.entry(name).or_default();
+                own.last_heard = own.last_heard.max(last_heard);
+                own.learn_from(track);
+            }
+        }
     }
 
     /// Whether an instance that was there before a time still serves.

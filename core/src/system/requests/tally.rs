@@ -14,6 +14,13 @@ pub struct Tally {
     pub failed: f64,
     /// Each bin that holds any, in order, with how many. Not every source times its requests.
     durations: Vec<(u8, f32)>,
+    /// Where spans are sampled: over all the requests, the sum of how many others share each one's span.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    shared: f64,
+}
+
+fn is_zero(number: &f64) -> bool {
+    *number == 0.0
 }
 
 fn bin_of(seconds: f64) -> u8 {
@@ -27,12 +34,23 @@ fn seconds_of(bin: u8) -> f64 {
 impl Tally {
     /// Makes it one of `count` requests that all fared alike, and that are not timed yet.
     pub fn restart(&mut self, count: f64, have_failed: bool) {
-        (self.count, self.failed) = (count, if have_failed { count } else { 0.0 });
+        (self.count, self.failed, self.shared) = (count, if have_failed { count } else { 0.0 }, 0.0);
         self.durations.clear();
     }
 
+    /// Makes it one span, which stands for `weight` requests.
+    pub fn restart_as_sample(&mut self, weight: f64, has_failed: bool) {
+        self.restart(weight, has_failed);
+        self.shared = weight * (weight - 1.0);
+    }
+
+    /// How many requests make one piece of evidence: 1, unless they are sampled.
+    pub fn weight(&self) -> f64 {
+        if self.shared > 0.0 { 1.0 + self.shared / self.count } else { 1.0 }
+    }
+
     pub fn untimed(&self) -> Tally {
-        Tally { count: self.count, failed: self.failed, durations: Vec::new() }
+        Tally { durations: Vec::new(), ..*self }
     }
 
     pub fn time(&mut self, seconds: f64, count: f64) {
@@ -64,12 +82,14 @@ impl Tally {
     pub fn add(&mut self, other: &Tally) {
         self.count += other.count;
         self.failed += other.failed;
+        self.shared += other.shared;
         other.durations.iter().for_each(|(bin, count)| self.add_to_bin(*bin, *count));
     }
 
     pub fn scale(&mut self, factor: f64) {
         self.count *= factor;
         self.failed *= factor;
+        self.shared *= factor;
         self.durations.iter_mut().for_each(|(_, count)| *count *= factor as f32);
     }
 

@@ -113,6 +113,19 @@ impl Track {
         self.since(0).count / f64::from(self.newest() - self.oldest() + 1) / BUCKET as f64
     }
 
+    /// The same, of the requests that were seen and not only reckoned from a sample.
+    pub fn seen_rate(&self) -> f64 {
+        self.rate() / self.since(0).weight()
+    }
+
+    /// Takes the usual of the same requests in stored history, if that goes further back.
+    pub(super) fn learn_from(&mut self, earlier: Track) {
+        let is_younger = self.first_heard.is_unset() || self.first_heard > earlier.first_heard;
+        if earlier.usual_for(Symptom::Failures).is_some() && is_younger && !self.is_harmed() {
+            (self.usual, self.learned) = (earlier.usual, earlier.learned);
+        }
+    }
+
     /// Its own usual, if that is known.
     pub fn usual_for(&self, symptom: Symptom) -> Option<&Tally> {
         if let (Symptom::Slowness, Some(durations)) = (symptom, &self.durations_until_known) {
@@ -120,7 +133,7 @@ impl Track {
         }
         let count = if symptom == Symptom::Failures { self.usual.count } else { self.usual.timed() };
         let is_long = self.learned.is_some_and(|(first, last)| last - first >= WARM_AFTER);
-        (is_long && count >= WARM_COUNT).then_some(&self.usual)
+        (is_long && count >= WARM_COUNT * self.usual.weight()).then_some(&self.usual)
     }
 
     /// The failed share, or the median in seconds, from which it would be harm.
@@ -149,7 +162,7 @@ impl Track {
     /// For a part of the whole, whose requests others may have taken over.
     pub(super) fn is_replaced(&self, whole: &Track, least_absence: Duration) -> bool {
         let absence = whole.last_heard.since(self.last_heard);
-        absence > least_absence && absence.as_secs_f64() * self.rate() >= MISSED_REQUESTS
+        absence > least_absence && absence.as_secs_f64() * self.seen_rate() >= MISSED_REQUESTS
     }
 
     pub(super) fn retire_if_replaced(&mut self, whole: &Track, least_absence: Duration) {
@@ -259,7 +272,7 @@ impl Track {
             }
             let (first, last) = self.learned.unwrap_or((*bucket, *bucket));
             // A rare scope keeps enough of its past to be judged by.
-            if self.usual.count > 20.0 * WARM_COUNT {
+            if self.usual.count > 20.0 * WARM_COUNT * self.usual.weight() {
                 self.usual.scale(0.5_f64.powf(f64::from(bucket.saturating_sub(last)) / HALF_LIFE).max(0.5));
             }
             self.usual.add(tally);

@@ -36,6 +36,9 @@ pub struct Series {
     /// Its key and measure are those of today's table and settings.
     #[serde(skip)]
     pub(super) is_described: bool,
+    /// Its sender has said so.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) is_a_counter: bool,
     pub(super) sampler: Sampler,
     pub heard: Cadence,
     /// A rule reads it, so the user has said what is wrong with it.
@@ -84,6 +87,7 @@ impl Series {
             key,
             measure,
             is_described: false,
+            is_a_counter: false,
             sampler,
             heard,
             is_ruled: false,
@@ -94,6 +98,14 @@ impl Series {
             well_since: None,
             odd_value: 0.0,
             rises: Some(0),
+        }
+    }
+
+    /// Takes the baseline of the same series in stored history, if that rests on more.
+    pub(super) fn learn_from(&mut self, earlier: &Series, now: Time) {
+        let is_younger = !self.baseline.is_warm() || self.baseline.born > earlier.baseline.born;
+        if earlier.baseline.is_warm() && is_younger && !self.is_odd() {
+            (self.baseline, self.rises) = (earlier.baseline.inherited(now.secs() as f64), earlier.rises);
         }
     }
 

@@ -8,9 +8,8 @@ use crate::signal::{Kind, Level, ServiceId, Signal, Time};
 
 /// An object under a longer key stays whole, so that long keys cannot multiply a line's size.
 const MAX_PREFIX_BYTES: usize = 128;
-const TRACE_ID_KEYS: [&str; 8] =
-    ["trace_id", "traceId", "traceID", "TraceId", "trace.id", "traceid", "@tr", "otelTraceID"];
-const SPAN_ID_KEYS: [&str; 8] = ["span_id", "spanId", "spanID", "SpanId", "span.id", "spanid", "@sp", "otelSpanID"];
+const TRACE_ID_KEYS: [&str; 3] = ["trace_id", "@tr", "otelTraceID"];
+const SPAN_ID_KEYS: [&str; 3] = ["span_id", "@sp", "otelSpanID"];
 /// The fields that tell one writer's lines from another's in a shared stream.
 const WRITER_KEYS: [&str; 11] = [
     "stream",
@@ -25,6 +24,12 @@ const WRITER_KEYS: [&str; 11] = [
     "service",
     "app",
 ];
+
+/// Loggers differ in letter case and in what joins two words: `logLevel`, `log_level`, `log.level`.
+pub fn is_same_key(one: &str, other: &str) -> bool {
+    let letters = |key| str::bytes(key).filter(|byte| !b"_-.".contains(byte)).map(|byte| byte.to_ascii_lowercase());
+    letters(one).eq(letters(other))
+}
 
 /// A list, since a line has few fields and is asked for many. Of two with one key, the later counts.
 #[derive(Default)]
@@ -75,14 +80,23 @@ impl Fields {
         self.get(key)?.as_str()
     }
 
-    /// Removes the first of these fields that `read` can read.
-    pub fn take<T>(&mut self, keys: &[&str], read: impl Fn(&Json) -> Option<T>) -> Option<T> {
+    /// The first of these fields, however spelled, that `read` can read; and where it stands.
+    fn locate<'f, T>(&'f self, keys: &[&str], read: impl Fn(&'f Json) -> Option<T>) -> Option<(usize, T)> {
         keys.iter().find_map(|key| {
-            let index = self.0.iter().rposition(|field| field.0 == *key)?;
-            let found = read(&self.0[index].1)?;
-            self.0.remove(index);
-            Some(found)
+            let index = self.0.iter().rposition(|field| is_same_key(&field.0, key))?;
+            Some((index, read(&self.0[index].1)?))
         })
+    }
+
+    pub fn find<'f, T>(&'f self, keys: &[&str], read: impl Fn(&'f Json) -> Option<T>) -> Option<T> {
+        self.locate(keys, read).map(|(_, found)| found)
+    }
+
+    /// Finds it, and removes it.
+    pub fn take<T>(&mut self, keys: &[&str], read: impl Fn(&Json) -> Option<T>) -> Option<T> {
+        let (index, found) = self.locate(keys, read)?;
+        self.0.remove(index);
+        Some(found)
     }
 
     fn take_id(&mut self, keys: &[&str], bytes: usize) -> Vec<u8> {
@@ -115,19 +129,21 @@ impl Entry {
         hasher.finish()
     }
 
-    fn service_id(&self) -> ServiceId {
+    /// `fallback` goes before the name of a host, which is no service.
+    fn service_id(&self, fallback: &str) -> ServiceId {
+        let program = if self.program.is_empty() { fallback } else { &self.program };
         // Most lines have no text left in their fields, and need not be asked for each label.
-        if self.program.is_empty() && !self.fields.0.iter().any(|(_, value)| value.is_string()) {
-            return ServiceId::default();
+        if !self.fields.0.iter().any(|(_, value)| value.is_string()) {
+            return ServiceId::named(program);
         }
         ServiceId::from_labels(|key| match key {
-            "host" | "hostname" | "host.name" if !self.program.is_empty() => Some(self.program.as_str()),
+            "host" | "hostname" | "host.name" if !program.is_empty() => Some(program),
             _ => self.fields.text(key).or_else(|| self.fields.text(vector_spelling(key)?)),
         })
     }
 
-    pub fn into_signal(mut self, source: &str, service: &str) -> Signal {
-        let id = self.service_id();
+    pub fn into_signal(mut self, source: &str, service: &str, fallback: &str) -> Signal {
+        let id = self.service_id(fallback);
         if self.truncated {
             self.fields.set("log.truncated", true);
         }

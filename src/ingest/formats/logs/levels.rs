@@ -3,24 +3,28 @@
 use memchr::memchr_iter;
 use serde_json::Value as Json;
 
+use super::entry::{Fields, is_same_key};
 use super::logfmt::Pairs;
 use crate::signal::{Level, clip};
 
-/// Names come first, since a logger that writes one may put a number of its own scale in `level`.
-pub const LEVEL_KEYS: [&str; 13] = [
-    "levelname",
-    "level_name",
-    "level",
-    "severity",
-    "log.level",
-    "lvl",
-    "@l",
-    "@level",
-    "Level",
-    "LogLevel",
-    "loglevel",
-    "severity_text",
-    "SeverityText",
+type Scale = fn(u64) -> Option<Level>;
+
+/// The keys that hold a level, each with what a number means there. Names come first, since a logger that writes one
+/// may put a number of its own scale in `level`.
+const KEYS: [(&str, Scale); 13] = [
+    ("level_name", from_number),
+    ("record.level.name", from_number),
+    ("level", from_number),
+    ("severity", from_severity),
+    ("log.level", from_number),
+    ("lvl", from_number),
+    ("@l", from_number),
+    ("@level", from_number),
+    ("severity_text", from_number),
+    ("level_value", from_number),
+    ("levelno", from_python),
+    ("severity_number", from_otel),
+    ("L", |_| None),
 ];
 /// How far into JSON or logfmt a level is looked for.
 const MAX_FIELD_BYTES: usize = 512;
@@ -39,12 +43,30 @@ pub fn level_in(text: &str) -> Option<Level> {
         return in_json(head);
     }
     let mut pairs = Pairs(head);
-    let stated = pairs.find_map(|pair| LEVEL_KEYS.contains(&pair.key).then(|| from_value(pair.value)).flatten());
+    let stated = pairs.find_map(|pair| in_field(pair.key, pair.value));
     stated.or_else(|| in_klog(head)).or_else(|| in_words(pairs.0))
 }
 
-pub fn from_json(value: &Json) -> Option<Level> {
-    value.as_str().map_or_else(|| from_number(value.as_u64()?), from_value)
+/// The level that one field states, if its key is that of a level.
+pub fn in_field(key: &str, value: &str) -> Option<Level> {
+    let (_, scale) = KEYS.iter().find(|(known, _)| is_same_key(known, key))?;
+    from_word(value).or_else(|| scale(value.parse().ok()?))
+}
+
+/// Takes the level out of the fields of a JSON or logfmt line.
+pub fn take(fields: &mut Fields) -> Option<Level> {
+    let read = |value: &Json, scale: Scale| match value.as_str() {
+        Some(text) => from_word(text).or_else(|| scale(text.parse().ok()?)),
+        None => scale(value.as_u64()?),
+    };
+    // GELF has syslog's numbers, and MongoDB has letters.
+    if fields.has("short_message") {
+        return fields.take(&["level"], |value| read(value, from_severity));
+    }
+    if fields.has("t.$date") {
+        return fields.take(&["s"], |value| from_letter(value.as_str()?.bytes().next()?));
+    }
+    KEYS.iter().find_map(|(key, scale)| fields.take(&[key], |value| read(value, *scale)))
 }
 
 /// Syslog's 6 is also what a line gets when nobody chose, so it states nothing.
@@ -69,18 +91,43 @@ pub fn from_word(word: &str) -> Option<Level> {
     }
 }
 
-fn from_value(value: &str) -> Option<Level> {
-    from_word(value).or_else(|| from_number(value.parse().ok()?))
-}
-
-/// pino's and bunyan's scale.
+/// The scales of pino and bunyan, of Monolog, and of Logback, which do not overlap.
 fn from_number(number: u64) -> Option<Level> {
     match number {
-        10..30 => Some(Level::Debug),
-        30..40 => Some(Level::Info),
-        40..50 => Some(Level::Warn),
-        50..60 => Some(Level::Error),
-        60 => Some(Level::Critical),
+        10..30 | 100 | 5000 | 10_000 => Some(Level::Debug),
+        30..40 | 200 | 250 | 20_000 => Some(Level::Info),
+        40..50 | 300 | 30_000 => Some(Level::Warn),
+        50..60 | 400 | 40_000 => Some(Level::Error),
+        60 | 500 | 550 | 600 | 50_000 => Some(Level::Critical),
+        _ => None,
+    }
+}
+
+/// The scales of syslog, of OpenTelemetry, and of Google Cloud.
+fn from_severity(number: u64) -> Option<Level> {
+    match number {
+        6 | 200 | 300 => Some(Level::Info),
+        0..=7 => from_priority(number),
+        100 => Some(Level::Debug),
+        400 => Some(Level::Warn),
+        500 => Some(Level::Error),
+        600 | 700 | 800 => Some(Level::Critical),
+        _ => from_otel(number),
+    }
+}
+
+fn from_python(number: u64) -> Option<Level> {
+    from_number(number.min(50) + 10)
+}
+
+#[inline]
+pub fn from_otel(number: u64) -> Option<Level> {
+    match number {
+        1..=8 => Some(Level::Debug),
+        9..=12 => Some(Level::Info),
+        13..=16 => Some(Level::Warn),
+        17..=20 => Some(Level::Error),
+        21..=24 => Some(Level::Critical),
         _ => None,
     }
 }
@@ -89,7 +136,12 @@ pub fn in_klog(text: &str) -> Option<Level> {
     let [letter, b'0' | b'1', b'0'..=b'9', b'0'..=b'3', b'0'..=b'9', b' ', _, _, b':', ..] = text.as_bytes() else {
         return None;
     };
+    from_letter(*letter)
+}
+
+fn from_letter(letter: u8) -> Option<Level> {
     match letter {
+        b'D' => Some(Level::Debug),
         b'I' => Some(Level::Info),
         b'W' => Some(Level::Warn),
         b'E' => Some(Level::Error),
@@ -103,13 +155,13 @@ fn in_json(head: &str) -> Option<Level> {
     memchr_iter(b':', head.as_bytes()).find_map(|colon| {
         let before = head[..colon].trim_ascii_end().strip_suffix('"')?;
         let key = &before[before.bytes().rposition(|byte| byte == b'"')? + 1..];
-        LEVEL_KEYS.contains(&key).then(|| value_at(&head[colon + 1..])).flatten()
+        in_field(key, value_at(&head[colon + 1..]))
     })
 }
 
-fn value_at(text: &str) -> Option<Level> {
+fn value_at(text: &str) -> &str {
     let value = text.trim_start_matches([' ', '"']);
-    from_value(&value[..value.bytes().take_while(u8::is_ascii_alphanumeric).count()])
+    &value[..value.bytes().take_while(u8::is_ascii_alphanumeric).count()]
 }
 
 /// Looks through the line's header. Words that follow each other with only spaces between are its message.
@@ -150,8 +202,8 @@ struct Word<'a> {
 impl Word<'_> {
     fn level(&self) -> Option<Level> {
         let after = self.rest.bytes().next().unwrap_or(b' ');
-        if after == b'=' && self.before == b' ' && LEVEL_KEYS.contains(&self.text) {
-            return value_at(&self.rest[1..]);
+        if after == b'=' && self.before == b' ' {
+            return in_field(self.text, value_at(&self.rest[1..]));
         }
         let opens = matches!(self.before, b' ' | b'\t' | b'[' | b'<' | b'(' | b'|' | b':' | b'.' | b'-' | b',');
         let closes = after.is_ascii_whitespace()
@@ -166,6 +218,18 @@ impl Word<'_> {
                 && self.rest.trim_ascii_start().starts_with([']', '>', '|']))
             || (after == b':' && self.prose_words == 0 && !among(&TOPICS))
             || (self.is_first && after != b'-' && among(&PLAIN_NAMES));
-        stated.then_some(level)
+        (stated && !self.counts_none()).then_some(level)
+    }
+
+    /// As in `ok: 412, error: 0`. In `ERROR: 0 rows were saved`, a sentence goes on.
+    fn counts_none(&self) -> bool {
+        let Some(value) = self.rest.strip_prefix(':').map(str::trim_ascii_start) else { return false };
+        let nothing = ["0", "null", "nil", "<nil>", "none", "None", "false"];
+        let Some(after) = nothing.iter().find_map(|nothing| value.strip_prefix(nothing)) else { return false };
+        let next_word = after.strip_prefix(' ').and_then(|rest| rest.split_ascii_whitespace().next());
+        after.trim_ascii_start().is_empty()
+            || after.trim_ascii_start().starts_with([',', ';', ')', ']', '}', '|'])
+            || after == "."
+            || next_word.is_some_and(|word| word.ends_with(':') || word.contains('='))
     }
 }

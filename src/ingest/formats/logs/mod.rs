@@ -1,14 +1,17 @@
 //! Log files of any common format, as Signals. No I/O and no clock.
 //!
 //! Bytes become lines ([`lines`]), a line loses its wrapper ([`wrappers`]) and then either continues
-//! the record before it ([`stack_traces`]) or is read as a new one ([`structured`], [`plain`]).
+//! the record before it ([`stack_traces`]) or is read as a new one ([`structured`], [`plain`], [`layouts`]).
 
 mod entry;
 mod journal;
+mod layouts;
 mod levels;
 mod lines;
 mod logfmt;
+mod non_finite;
 mod plain;
+mod request;
 mod stack_traces;
 mod structured;
 mod syslog;
@@ -24,7 +27,9 @@ use lines::{RawLine, Splitter};
 use stack_traces::Trace;
 use wrappers::{Form, Line};
 
-pub use levels::level_in;
+pub use levels::{from_otel as level_of_severity, in_field as level_in_field};
+pub use lines::tidy;
+pub use non_finite::quote_non_finite;
 
 pub const MAX_LINE_BYTES: usize = 256 << 10;
 /// A longer stack trace goes on in another Signal, so that the Batcher need not cut it.
@@ -41,9 +46,15 @@ pub struct LogReader {
 impl LogReader {
     /// With an empty `service`, each line names its own.
     pub fn new(source: &str, service: &str) -> LogReader {
-        let records =
-            Records { source: source.into(), service: service.into(), zone: TimeZone::UTC, pieces: None, held: None };
+        let (source, service, fallback) = (source.into(), service.into(), String::new());
+        let records = Records { source, service, fallback, zone: TimeZone::UTC, pieces: None, held: None };
         LogReader { splitter: Splitter::default(), records }
+    }
+
+    /// For lines that name no service.
+    pub fn or_service(mut self, service: &str) -> LogReader {
+        self.records.fallback = service.into();
+        self
     }
 
     /// For times that name no zone.
@@ -81,12 +92,27 @@ impl LogReader {
     /// One element of a JSON array, as Vector and Fluent Bit send it.
     pub fn read_json(&self, record: Json, now: Time) -> Signal {
         let text = match record {
-            Json::String(text) => lines::tidy(text),
+            Json::String(text) => text,
             other => other.to_string(),
         };
-        let calendar = self.records.calendar(now);
-        self.records.signal(Line::open(text, calendar).read(calendar))
+        self.records.signal(read_whole(text, self.records.calendar(now)))
     }
+}
+
+/// The body of an OTLP record, which nobody has parsed yet. With its level, if it states one.
+pub fn read_body(text: &str, fallback_service: &str, now: Time) -> (Signal, Option<Level>) {
+    let entry = read_whole(clip(text, MAX_LINE_BYTES).into(), Calendar { now, zone: &TimeZone::UTC });
+    let level = entry.level;
+    (entry.into_signal("otlp", "", fallback_service), level)
+}
+
+/// A record that comes whole, with its stack trace if it has one.
+fn read_whole(text: String, calendar: Calendar) -> Entry {
+    let mut entry = Line::open(lines::tidy(text), calendar).read(calendar);
+    if entry.level.is_none() && Trace::begun_by(entry.body.lines().next().unwrap_or_default()) != Trace::None {
+        entry.level = Some(Level::Error);
+    }
+    entry
 }
 
 /// A line, and where in the input it began.
@@ -119,6 +145,7 @@ impl Held {
 struct Records {
     source: String,
     service: String,
+    fallback: String,
     zone: TimeZone,
     /// The start of a line that a container runtime split.
     pieces: Option<Placed>,
@@ -181,10 +208,10 @@ impl Records {
             && let Some(trace) =
                 held.is_inside_key().then_some(held.trace).or_else(|| held.trace.continued_by(text, &held.entry))
         {
-            held.trace = trace;
+            // A record is known by its first line, so that must hold the message.
+            let is_message = std::mem::replace(&mut held.trace, trace) == Trace::DotNetHeader;
             if held.lines < MAX_RECORD_LINES && held.entry.body.len() + text.len() < MAX_RECORD_BYTES {
-                held.entry.body.push('\n');
-                held.entry.body.push_str(text);
+                held.entry.body.extend(if is_message { [" ", text.trim_start()] } else { ["\n", text] });
                 held.lines += 1;
                 return;
             }
@@ -207,7 +234,7 @@ impl Records {
     }
 
     fn signal(&self, entry: Entry) -> Signal {
-        entry.into_signal(&self.source, &self.service)
+        entry.into_signal(&self.source, &self.service, &self.fallback)
     }
 }
 

@@ -1,15 +1,15 @@
-//! A line with no wrapper that is not JSON: logfmt, klog, an access log or free text.
+//! A line with no wrapper that is not JSON: logfmt, klog, a known layout or free text.
 
 use super::entry::Entry;
-use super::{levels, logfmt, structured};
+use super::{layouts, levels, logfmt, structured};
 use crate::ingest::formats::timestamps::{self, Calendar};
-use crate::signal::{Level, Time};
+use crate::signal::Time;
 
 pub fn read(text: String, calendar: Calendar) -> Entry {
     let known = logfmt::fields(&text)
         .map(|fields| structured::read(fields, calendar.zone))
         .or_else(|| klog(&text, calendar))
-        .or_else(|| access(&text, calendar));
+        .or_else(|| laid_out(&text, calendar));
     match known {
         Some(entry) if entry.body.is_empty() => Entry { body: text, ..entry },
         Some(entry) => entry,
@@ -44,42 +44,7 @@ fn klog(text: &str, calendar: Calendar) -> Option<Entry> {
     Some(entry)
 }
 
-/// `CLIENT IDENTITY USER [TIME] "REQUEST" STATUS BYTES`, then `"REFERRER" "AGENT"` in the combined format.
-fn access(text: &str, calendar: Calendar) -> Option<Entry> {
-    let mut words = text.splitn(4, ' ');
-    let (client, rest) = (words.next()?, words.nth(2)?);
-    let (time, rest) = timestamps::prefix(rest.strip_prefix('[')?, calendar)?;
-    let (request, rest) = logfmt::quoted(rest.strip_prefix("] ")?)?;
-    let mut words = rest.trim_start().splitn(3, ' ');
-    let status: u16 = words.next()?.parse().ok()?;
-    let level = match status {
-        500.. => Level::Error,
-        400..500 => Level::Warn,
-        _ => Level::Info,
-    };
-    let mut entry = Entry { time, level: Some(level), ..Entry::default() };
-    let fields = &mut entry.fields;
-    fields.set_given("client.address", client);
-    fields.set("http.response.status_code", status);
-    if let Some((method, rest)) = request.split_once(' ') {
-        let target = rest.rsplit_once(" HTTP/").map_or(rest, |(target, _)| target);
-        let (path, query) = target.split_once('?').unwrap_or((target, ""));
-        fields.set_given("http.request.method", method);
-        fields.set_given("url.path", path);
-        fields.set_given("url.query", query);
-    }
-    if let Some(bytes) = words.next().and_then(|bytes| bytes.parse::<u64>().ok()) {
-        fields.set("http.response.body.size", bytes);
-    }
-    if let Some((referrer, rest)) = words.next().and_then(logfmt::quoted) {
-        fields.set_given("http.request.header.referer", referrer);
-        let (agent, rest) = logfmt::quoted(rest.trim_start()).unwrap_or_default();
-        let (forwarded, _) = logfmt::quoted(rest.trim_start()).unwrap_or_default();
-        fields.set_given("user_agent.original", agent);
-        // Other formats have other things there.
-        if forwarded.rsplit(',').next().is_some_and(|last| last.trim().parse::<std::net::IpAddr>().is_ok()) {
-            fields.set_given("http.request.header.x-forwarded-for", forwarded);
-        }
-    }
-    Some(entry)
+fn laid_out(text: &str, calendar: Calendar) -> Option<Entry> {
+    let entry = layouts::read(text, calendar)?;
+    Some(Entry { time: if entry.time.is_unset() { time_in(text, calendar) } else { entry.time }, ..entry })
 }

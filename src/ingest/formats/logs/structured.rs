@@ -4,34 +4,41 @@ use jiff::tz::TimeZone;
 use serde_json::Value as Json;
 
 use super::entry::{Entry, Fields};
-use super::levels::{self, LEVEL_KEYS};
+use super::levels;
+use super::request::Request;
 use crate::ingest::formats::timestamps;
 use crate::signal::{Level, Time};
 
-const MESSAGE_KEYS: [&str; 13] = [
+const MESSAGE_KEYS: [&str; 14] = [
     "msg",
     "message",
     "log",
     "@m",
     "@mt",
     "@message",
-    "Message",
+    "record.message",
     "RenderedMessage",
     "MessageTemplate",
     "fields.message",
     "short_message",
     "event",
     "body",
+    "body.stringValue",
 ];
 /// Fluent Bit's `date` is when it read the line, so it comes last.
-const TIME_KEYS: [&str; 13] = [
+const TIME_KEYS: [&str; 18] = [
     "time",
     "ts",
     "@timestamp",
     "timestamp",
     "@t",
-    "Timestamp",
     "t",
+    "t.$date",
+    "record.time.timestamp",
+    "instant.epochSecond",
+    "timeUnixNano",
+    "time_iso8601",
+    "StartUTC",
     "asctime",
     "datetime",
     "timeMillis",
@@ -40,10 +47,9 @@ const TIME_KEYS: [&str; 13] = [
     "date",
 ];
 const ERROR_KEYS: [&str; 5] = ["error", "err", "error.message", "err.message", "exception.message"];
-const STACK_KEYS: [&str; 11] = [
+const STACK_KEYS: [&str; 9] = [
     "stack",
     "stack_trace",
-    "stacktrace",
     "err.stack",
     "error.stack",
     "error.stack_trace",
@@ -51,15 +57,15 @@ const STACK_KEYS: [&str; 11] = [
     "exception.stacktrace",
     "exc_info",
     "@x",
-    "Exception",
 ];
 /// The start of 1990. A `time` below this is a duration.
 const EARLIEST: Time = Time::from_secs(631_152_000);
 
 /// The body is empty if no field holds a message.
 pub fn read(mut fields: Fields, zone: &TimeZone) -> Entry {
+    // The key of the time may say whose levels these are.
+    let mut level = levels::take(&mut fields);
     let time = take_time(&mut fields, zone);
-    let mut level = fields.take(&LEVEL_KEYS, levels::from_json);
     let mut body = fields.take(&MESSAGE_KEYS, text).unwrap_or_default();
     let stack = fields.take(&STACK_KEYS, |value| text(value).filter(|stack| stack.contains(char::is_whitespace)));
     let error = ERROR_KEYS.iter().find_map(|key| fields.text(key)).unwrap_or_default();
@@ -74,7 +80,10 @@ pub fn read(mut fields: Fields, zone: &TimeZone) -> Entry {
     // pino and bunyan put the program's name beside these two.
     let program = fields.text("name").filter(|_| fields.has("pid") && fields.has("hostname"));
     let program = program.unwrap_or_default().to_owned();
-    Entry { time, level, body, fields, program, truncated: false }
+    let request = Request::among(&mut fields);
+    let mut entry = Entry { time, level, body, fields, program, truncated: false };
+    request.into_iter().for_each(|request| request.describe(&mut entry));
+    entry
 }
 
 pub fn take_time(fields: &mut Fields, zone: &TimeZone) -> Time {

@@ -1,5 +1,8 @@
+mod programs;
+
 use serde_json::json;
 
+use super::levels::level_in;
 use super::*;
 use crate::signal::Level::{Critical, Debug, Error, Info, Warn};
 

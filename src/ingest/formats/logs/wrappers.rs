@@ -4,7 +4,7 @@ use jiff::tz::TimeZone;
 use serde_json::{Map, Value as Json};
 
 use super::entry::{Entry, Fields};
-use super::{journal, lines, plain, structured, syslog};
+use super::{journal, lines, plain, quote_non_finite, structured, syslog};
 use crate::ingest::formats::surrogates;
 use crate::ingest::formats::timestamps::{self, Calendar};
 
@@ -83,7 +83,8 @@ impl Line {
 }
 
 fn json(text: &str, zone: &TimeZone) -> Option<Line> {
-    let fields = Fields::from_object(serde_json::from_str::<Map<String, Json>>(&surrogates::mend(text)).ok()?);
+    let object = serde_json::from_str::<Map<String, Json>>(&surrogates::mend(&quote_non_finite(text))).ok()?;
+    let fields = Fields::from_object(object);
     if journal::is_entry(&fields) {
         let form = if fields.text("CONTAINER_PARTIAL_MESSAGE") == Some("true") { Form::Piece } else { Form::Stamped };
         return Some(Line { entry: journal::read(fields, text, zone), form });

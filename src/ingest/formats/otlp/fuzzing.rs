@@ -163,11 +163,15 @@ fn number(random: &mut Rng) -> (metric::Metric, Signal) {
     };
     let data_points =
         vec![metric::NumberDataPoint { time_unix_nano, value: Some(sent), attributes, ..Default::default() }];
-    let (data, metric_type) = match random.u8(..4) {
+    let (data, metric_type) = match random.u8(..5) {
         0 => (Data::Gauge(metric::Gauge { data_points }), MetricType::Gauge),
         shape => {
-            let shapes =
-                [(2, false, MetricType::Gauge), (2, true, MetricType::Counter), (1, true, MetricType::DeltaCounter)];
+            let shapes = [
+                (2, false, MetricType::Gauge),
+                (2, true, MetricType::Counter),
+                (1, true, MetricType::DeltaCounter),
+                (1, false, MetricType::DeltaGauge),
+            ];
             let (aggregation_temporality, is_monotonic, metric_type) = shapes[usize::from(shape) - 1];
             (Data::Sum(metric::Sum { data_points, aggregation_temporality, is_monotonic }), metric_type)
         }

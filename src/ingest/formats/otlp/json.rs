@@ -103,6 +103,7 @@ static STATUS: Schema = Schema(&[("message", 2, Text), ("code", 3, Enum(&["UNSET
 static SPAN: Schema = Schema(&[
     ("traceId", 1, Hex),
     ("spanId", 2, Hex),
+    ("traceState", 3, Text),
     ("parentSpanId", 4, Hex),
     ("name", 5, Text),
     ("kind", 6, SPAN_KIND),

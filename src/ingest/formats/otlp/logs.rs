@@ -3,19 +3,22 @@
 use std::borrow::Cow;
 
 use super::attributes::{self, Any};
-use super::{cluster, text};
-use crate::ingest::formats::logs::level_in;
+use super::{Origin, cluster, subjects, text};
+use crate::ingest::formats::logs::{level_in_field, level_of_severity, read_body};
 use crate::signal::wire::{Field, Fields, Malformed};
-use crate::signal::{Attribute, Batcher, Level, Record, Signal, Time, Value};
+use crate::signal::{Attribute, Batcher, Kind, Level, Place, Record, Time, Value};
 
-/// Returns what the record stands for, if that is no log line.
+/// Time zones differ from UTC by quarters of an hour, and by no more than this many.
+const QUARTER_SECONDS: u64 = 900;
+const MAX_QUARTERS: u64 = 14 * 4;
+
 #[inline]
 pub fn read<'a>(
     batcher: &mut Batcher,
+    origin: &Origin,
     message: &'a [u8],
-    resource: &[Attribute],
     attributes: &mut Vec<Attribute<'a>>,
-) -> Result<Vec<Signal>, Malformed> {
+) -> Result<(), Malformed> {
     let mut encoded_body = &[][..];
     let (mut fields, mut record, mut observed) = (Fields(message), Record::default(), Time::UNSET);
     let (mut severity, mut severity_text, mut body, mut name) = (0, &[][..], Cow::default(), Cow::default());
@@ -42,24 +45,73 @@ pub fn read<'a>(
             _ => {}
         }
     }
-    record.level = match severity {
-        1..=8 => Level::Debug,
-        9..=12 => Level::Info,
-        13..=16 => Level::Warn,
-        17..=20 => Level::Error,
-        21..=24 => Level::Critical,
-        _ => Level::from_name(&text(severity_text))
-            .or_else(|| level_among(attributes))
-            .or_else(|| level_in(&body))
-            .unwrap_or_default(),
-    };
-    let time = if record.time.is_unset() { observed } else { record.time };
-    let record = Record { time, name: &name, body: &body, ..record };
-    let events = cluster::signals(&record, encoded_body, attributes, resource);
-    if events.is_none() {
+    let mut stated = level_of_severity(severity)
+        .or_else(|| Level::from_name(&text(severity_text)))
+        .or_else(|| level_among(attributes));
+    if body.is_empty()
+        && let Some(exception) = exception_in(attributes)
+    {
+        (body, stated) = (exception.into(), stated.or(Some(Level::Error)));
+    }
+    let (is_timed, level) = (!record.time.is_unset(), stated.unwrap_or_default());
+    let record =
+        Record { time: if is_timed { record.time } else { observed }, level, name: &name, body: &body, ..record };
+    if let Some(events) = cluster::signals(&record, encoded_body, attributes, origin.resource) {
+        // The namespace is the event's own, and not the Collector's.
+        let place = Place { namespace: String::new(), ..origin.place.clone() };
+        events.into_iter().for_each(|event| batcher.push_signal(&event.located(&place)));
+        origin.begin(batcher, Kind::Log);
+    } else if stated.is_none() || body.starts_with('{') || body.contains(" HTTP/") {
+        push_unparsed(batcher, origin, (&record, stated, is_timed), attributes);
+    } else {
         batcher.push(&record, attributes);
     }
-    Ok(events.unwrap_or_default())
+    Ok(())
+}
+
+/// Reads the body as a line of a file would be read. What the record says itself goes first.
+fn push_unparsed(
+    batcher: &mut Batcher,
+    origin: &Origin,
+    (record, stated, is_timed): (&Record, Option<Level>, bool),
+    attributes: &[Attribute],
+) {
+    let now = if record.time.is_unset() { batcher.received() } else { record.time };
+    let (line, level) = read_body(record.body, origin.service, now);
+    let has_failed = line.attributes.get("http.response.status_code").and_then(|it| it.as_u64()) >= Some(500);
+    let level = if has_failed { stated.max(level) } else { stated.or(level) }.unwrap_or_default();
+    let time =
+        if is_timed || line.time.is_unset() || is_a_zone_apart(line.time, now) { record.time } else { line.time };
+    // A Collector that reads files often knows only the machine.
+    let is_named = !origin.service.is_empty()
+        && !origin.service.starts_with("unknown_service")
+        && subjects::text(origin.resource, "host.name") != Some(origin.service);
+    let is_anothers = !is_named && line.service != origin.service;
+    if is_anothers {
+        batcher.begin(Kind::Log, origin.source, &line.service, &origin.place.or(&line.place()), origin.resource);
+    }
+    line.with_record(|parsed, fields| {
+        let more = fields.iter().filter(|(key, _)| attributes.iter().all(|(own, _)| own != key));
+        let ids = if record.trace_id.is_empty() { parsed } else { record };
+        let record = Record { time, level, body: parsed.body, trace_id: ids.trace_id, span_id: ids.span_id, ..*record };
+        batcher.push(&record, &attributes.iter().chain(more).cloned().collect::<Vec<_>>());
+    });
+    if is_anothers {
+        origin.begin(batcher, Kind::Log);
+    }
+}
+
+/// A line's time may name no zone, and has then been read as UTC. If it was written just before it was observed, in
+/// whatever zone, the latter time is right.
+fn is_a_zone_apart(written: Time, observed: Time) -> bool {
+    let apart = written.secs().abs_diff(observed.secs()) + 30;
+    (1..=MAX_QUARTERS).contains(&(apart / QUARTER_SECONDS)) && apart % QUARTER_SECONDS < 60
+}
+
+/// An exception event has no body, and would look like any other.
+fn exception_in(attributes: &[Attribute]) -> Option<String> {
+    let parts = ["exception.type", "exception.message"].map(|key| subjects::text(attributes, key));
+    Some(parts.into_iter().flatten().collect::<Vec<_>>().join(": ")).filter(|text| !text.is_empty())
 }
 
 /// A structured body that has a message is that message, and its other fields become attributes.
@@ -78,7 +130,8 @@ fn lift_message<'a>(map: &'a [u8], attributes: &mut Vec<Attribute<'a>>) -> Resul
 
 fn level_among(attributes: &[Attribute]) -> Option<Level> {
     attributes.iter().find_map(|attribute| match attribute {
-        (key, Value::Text(name)) if key == "level" || key == "severity" => Level::from_name(name),
+        (key, Value::Text(name)) => level_in_field(key, name),
+        (key, Value::Integer(number)) => level_in_field(key, &number.to_string()),
         _ => None,
     })
 }

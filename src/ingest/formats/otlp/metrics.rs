@@ -79,7 +79,8 @@ fn metric_type(shape: u64, data: &[u8]) -> Result<MetricType, Malformed> {
         }
     }
     Ok(match (shape, is_delta) {
-        (SUM, true) => MetricType::DeltaCounter,
+        (SUM, true) if is_monotonic => MetricType::DeltaCounter,
+        (SUM, true) => MetricType::DeltaGauge,
         (SUM, false) if is_monotonic => MetricType::Counter,
         (HISTOGRAM | EXPONENTIAL, true) => MetricType::DeltaHistogram,
         (HISTOGRAM | EXPONENTIAL, false) => MetricType::Histogram,

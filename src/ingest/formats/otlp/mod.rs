@@ -7,13 +7,13 @@ mod json;
 mod logs;
 mod metrics;
 mod spans;
-mod subjects;
 
 use std::borrow::Cow;
 
+use super::subjects::{self, Origin};
 use crate::domain::counted;
 use crate::signal::wire::{Field, Fields, Malformed};
-use crate::signal::{Attribute, Batcher, Kind, Place, ServiceId, Value};
+use crate::signal::{Attribute, Batcher, Kind, ServiceId, Value};
 
 /// The resource attribute on all that Sentinel exports. To detect on that would be a loop.
 pub const OWN_MARK: &str = "sentinel.own_telemetry";
@@ -45,19 +45,6 @@ impl Rejected {
 
     pub fn reason(&self) -> Option<String> {
         self.first.as_ref().map(|first| format!("{} left out; the first: {first}", counted(self.count, "record")))
-    }
-}
-
-/// Whom a resource says that its records are from.
-struct Origin<'a> {
-    service: &'a str,
-    place: &'a Place,
-    resource: &'a [Attribute<'a>],
-}
-
-impl Origin<'_> {
-    fn begin(&self, batcher: &mut Batcher, kind: Kind) {
-        batcher.begin(kind, "otlp", self.service, self.place, self.resource);
     }
 }
 
@@ -125,7 +112,7 @@ impl<'b, 'r> Reader<'b, 'r> {
             attributes.iter().any(|(key, _)| key == "service.name") && !id.name.starts_with("unknown_service");
         let service = if named_itself || self.service.is_empty() { &id.name } else { self.service };
         let (resource, mut attributes) = (attributes, Vec::new());
-        let origin = Origin { service, place: &id.place, resource: &resource };
+        let origin = Origin { source: "otlp", service, place: &id.place, resource: &resource };
         origin.begin(self.batcher, kind);
 
         let (mut scopes, mut scratch) = (Fields(message), Vec::new());
@@ -137,16 +124,7 @@ impl<'b, 'r> Reader<'b, 'r> {
                 let read = match kind {
                     Kind::Metric => metrics::read(self, &origin, item, &mut attributes, &mut scratch),
                     Kind::Span => spans::read(self.batcher, item, &mut attributes).map_err(Error::from),
-                    _ => {
-                        logs::read(self.batcher, item, &resource, &mut attributes).map_err(Error::from).map(|events| {
-                            for event in events {
-                                // The namespace is the event's own, and not the Collector's.
-                                let place = Place { namespace: String::new(), ..id.place.clone() };
-                                self.batcher.push_signal(&event.located(&place));
-                                origin.begin(self.batcher, kind);
-                            }
-                        })
-                    }
+                    _ => logs::read(self.batcher, &origin, item, &mut attributes).map_err(Error::from),
                 };
                 self.has_read_any |= self.batcher.bytes_written() > written;
                 if let Err(error) = read {

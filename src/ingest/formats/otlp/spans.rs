@@ -7,6 +7,18 @@ use crate::signal::wire::{Field, Fields, Malformed};
 use crate::signal::{Attribute, Batcher, Level, Record, SpanKind, Time, Value, Words};
 
 const STATUS_ERROR: u64 = 2;
+/// A sampler's threshold has this many hex digits, of which the trailing zeros are left out.
+const THRESHOLD_DIGITS: usize = 14;
+
+/// How many spans one stands for, by the `ot=th:` in its `tracestate`. `None` if that says nothing, or 1.
+#[cold]
+fn adjusted_count(state: &str) -> Option<f64> {
+    let own = state.split(',').find_map(|member| member.trim().strip_prefix("ot="))?;
+    let digits = own.split(';').find_map(|pair| pair.strip_prefix("th:"))?;
+    let missing = THRESHOLD_DIGITS.checked_sub(digits.len()).filter(|_| !digits.starts_with('+'))?;
+    let (all, dropped) = (1_u64 << (4 * THRESHOLD_DIGITS), u64::from_str_radix(digits, 16).ok()? << (4 * missing));
+    (dropped > 0).then(|| all as f64 / (all - dropped) as f64)
+}
 
 #[inline]
 pub fn read<'a>(
@@ -21,6 +33,7 @@ pub fn read<'a>(
         match field {
             (1, Field::Bytes(id)) => record.trace_id = id,
             (2, Field::Bytes(id)) => record.span_id = id,
+            (3, Field::Bytes(state)) => record.count = adjusted_count(&text(state)).unwrap_or_default(),
             (4, Field::Bytes(id)) => record.parent_span_id = id,
             (5, Field::Bytes(bytes)) => name = text(bytes),
             (6, Field::Varint(kind)) => record.span_kind = SpanKind::from_wire(kind),
@@ -57,4 +70,24 @@ pub fn read<'a>(
     let value = (!record.time.is_unset()).then(|| end.since(record.time).as_nanos() as f64 / 1e6);
     batcher.push(&Record { name: &name, body: &body, value, unit: "ms", ..record }, attributes);
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_threshold_gives_the_adjusted_count() {
+        for (state, expected) in [
+            ("ot=th:8", Some(2.0)),
+            ("vendor=x, ot=rv:0123456789abcd;th:c", Some(4.0)),
+            ("ot=th:ffffffffffffff", Some(2.0_f64.powi(56))),
+            ("ot=th:0", None),
+            ("ot=th:", None),
+            ("ot=th:800000000000000", None),
+            ("not=th:8", None),
+        ] {
+            assert_eq!(adjusted_count(state), expected, "{state}");
+        }
+    }
 }

@@ -296,3 +296,37 @@ fn a_kubernetes_event_among_logs_is_an_event_of_its_workload() {
     let found = owners(json!({"resourceLogs": [{"resource": resource, "scopeLogs": [{"logRecords": records}]}]}));
     assert_eq!(found, ["event cart shop", "log collector "]);
 }
+
+fn unparsed(resource: &str, record: Json) -> Json {
+    let request = json!({"resourceLogs": [{"resource": {"attributes": attributes_of(resource)}, "scopeLogs": [{"logRecords": [record]}]}]});
+    read(|reader| reader.json(request.to_string().as_bytes())).unwrap()[0].clone()
+}
+
+#[test]
+fn a_body_that_nobody_has_parsed_is_read_as_a_line_of_a_file() {
+    let observed = "1767323045000000000";
+    let line = |resource, body: &str| {
+        unparsed(resource, json!({"observedTimeUnixNano": observed, "body": {"stringValue": body}}))
+    };
+    let logged = r#"{"time":"2026-01-02T03:00:00Z","level":50,"service":"cart","msg":"no stock","sku":7}"#;
+    let signal = line("service.name=web", logged);
+    let read = ["time", "service", "level", "body"].map(|key| signal[key].as_str().unwrap());
+    assert_eq!((read, &signal["attributes"]["sku"]), (["2026-01-02T03:00:00Z", "web", "error", "no stock"], &json!(7)));
+    assert_eq!(line("host.name=vm-1", logged)["service"], "cart");
+    assert_eq!(line("host.name=vm-1", "java.io.IOException: shut\n\tat a.B.c(B.java:1)")["level"], "error");
+    // It was written in India, a second before it was read.
+    assert_eq!(line("service.name=web", "2026-01-02 08:34:04 WARN slow")["time"], "2026-01-02T03:04:05Z");
+
+    let access = r#"192.0.2.7 - - [02/Jan/2026:03:04:05 +0000] "GET /cart HTTP/1.1" 503 12"#;
+    let signal = unparsed("service.name=web", json!({"severityNumber": 9, "body": {"stringValue": access}}));
+    assert_eq!([&signal["level"], &signal["attributes"]["url.path"]], ["error", "/cart"]);
+}
+
+#[test]
+fn an_exception_event_has_its_type_and_message_for_a_body() {
+    let signal = unparsed(
+        "service.name=web",
+        json!({"attributes": attributes_of("exception.type=Gone exception.message=cart")}),
+    );
+    assert_eq!([&signal["level"], &signal["body"]], ["error", "Gone: cart"]);
+}

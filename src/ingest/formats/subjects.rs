@@ -1,8 +1,7 @@
-//! Exporters that report on others. The Collector's Prometheus receiver names the resource after the scrape job, so
-//! the workload that a series is about stands only in its labels.
+//! Exporters that report on others. Prometheus and the Collector name a series' sender after the scrape job, so the
+//! workload that it is about stands only in its labels.
 
-use super::Origin;
-use crate::ingest::formats::kubernetes::workload_of;
+use super::kubernetes::workload_of;
 use crate::signal::{Attribute, Batcher, Kind, Place, Value};
 use crate::system::REPORTED_BY;
 
@@ -18,11 +17,25 @@ const LABELS: [(&str, &str); 8] = [
     ("istio_request", "destination_workload"),
 ];
 
+/// Whom a resource says that its records are from.
+pub struct Origin<'a> {
+    pub source: &'a str,
+    pub service: &'a str,
+    pub place: &'a Place,
+    pub resource: &'a [Attribute<'a>],
+}
+
+impl Origin<'_> {
+    pub fn begin(&self, batcher: &mut Batcher, kind: Kind) {
+        batcher.begin(kind, self.source, self.service, self.place, self.resource);
+    }
+}
+
 pub fn label_for(metric: &str) -> Option<&'static str> {
     LABELS.iter().find(|(start, _)| metric.starts_with(start)).map(|(_, label)| *label)
 }
 
-fn text<'a>(attributes: &'a [Attribute], wanted: &str) -> Option<&'a str> {
+pub fn text<'a>(attributes: &'a [Attribute], wanted: &str) -> Option<&'a str> {
     attributes.iter().find_map(|(key, value)| match value {
         Value::Text(text) if key == wanted && !["", "unknown"].contains(&text.as_ref()) => Some(text.as_ref()),
         _ => None,
@@ -30,7 +43,7 @@ fn text<'a>(attributes: &'a [Attribute], wanted: &str) -> Option<&'a str> {
 }
 
 /// Begins the batch that a point with these `labels` belongs in.
-pub(super) fn begin(batcher: &mut Batcher, origin: &Origin, label: &str, labels: &[Attribute]) {
+pub fn begin(batcher: &mut Batcher, origin: &Origin, label: &str, labels: &[Attribute]) {
     // Prometheus renames a label that the target's own would overwrite.
     let read = |key: &str| text(labels, &format!("exported_{key}")).or_else(|| text(labels, key));
     let (label, namespace) = match label {
@@ -53,9 +66,19 @@ pub(super) fn begin(batcher: &mut Batcher, origin: &Origin, label: &str, labels:
     resource.extend(pod.map(|pod| ("k8s.pod.name".into(), Value::Text(pod.into()))));
     batcher.begin(
         Kind::Metric,
-        "otlp",
+        origin.source,
         service,
         &Place { namespace: namespace.into(), ..origin.place.clone() },
         &resource,
     );
+}
+
+/// An `instance` is a host with a port, or the URL that a prober checks.
+pub fn host(instance: &str) -> &str {
+    let address = instance.split_once("://").map_or(instance, |(_, rest)| rest);
+    let address = address.split('/').next().unwrap_or(address);
+    match address.rsplit_once(':') {
+        Some((host, _)) if host.ends_with(']') || !host.contains(':') => host.trim_matches(['[', ']']),
+        _ => address,
+    }
 }
