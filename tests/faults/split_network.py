@@ -12,6 +12,7 @@ from rig.network import SWITCH, Machine, make_switch
 from rig.node import Node
 
 STREAMS = ["SIGNALS", "FINDINGS", "INJECT", "DECISIONS", "AUDIT"]
+REDACTION = "redact.key = 'the same on every node of this cluster'\n"
 # A service's silence counts once it has reported for 120 s, and after 60 s.
 ACQUAINTANCE, LONGER_THAN_A_SILENCE = 130, 80
 
@@ -22,10 +23,10 @@ def main(bench: Bench, sits_out_a_silence: bool) -> None:
     servers = [bench.keep(Server(bench.folder / f"nats-{n}", it.address, it.wrapper)) for n, it in enumerate(machines)]
     broker, fleet = Broker(servers), bench.fleet
     settings = fleet.settings('sleep 1; echo 0.1 > "$0"').replace("enabled = false", "enabled = true")
-    daemon = bench.daemon(broker, settings)
+    daemon = bench.daemon(broker, REDACTION + settings)
     # Each server has an ingest node that knows no other, so one is always on the losing side.
     for server in servers:
-        pinned = f"nats.url = '{server.url}'\nnats.replicas = 3\n{loads.SETTINGS}"
+        pinned = f"nats.url = '{server.url}'\nnats.replicas = 3\n{REDACTION}{loads.SETTINGS}"
         fleet.nodes.append(bench.keep(Node(bench.folder / f"ingest-{server.name}", pinned, ["--role", "ingest"])))
         fleet.nodes[-1].start()
     load, began = bench.load(*fleet.nodes), time.monotonic()

@@ -62,6 +62,10 @@ const LAYOUTS: &[Layout] = &[
     )),
     // Uvicorn, Django and the like. A client's log has the server's address before the quote.
     access_log(r#"(?:^|[\]:-] )"(?<request>METHOD /[^"]* HTTP/[0-9.]+)" (?<status>[1-5][0-9]{2})(?: |$)"#),
+    // php-fpm.
+    access_log(
+        r#"^(?<client>[^ ]+) - [^ ]* (?<time>[0-9][^ ]+ [+-][0-9]{4}) "(?<request>METHOD [^"]*)" (?<status>[0-9]{3})"#,
+    ),
     // Rails tells the path in another line.
     access_log(r"(?:^|[\]:] )Completed (?<status>[1-5][0-9]{2}) [A-Za-z ]+ in (?<millis>[0-9]+)ms"),
     // Redis and Valkey.

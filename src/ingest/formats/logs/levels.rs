@@ -81,12 +81,16 @@ pub fn from_priority(priority: u64) -> Option<Level> {
     }
 }
 
-/// With the short forms of logrus, .NET and Serilog.
+/// With the short forms of logrus, .NET and Serilog, and Go's `ERROR+2`.
 pub fn from_word(word: &str) -> Option<Level> {
+    let word = match word.split_once(['+', '-']) {
+        Some((name, offset)) if offset.parse::<u8>().is_ok() => name,
+        _ => word,
+    };
     match word {
         "FATA" | "PANI" => Some(Level::Critical),
         "ERRO" | "fail" => Some(Level::Error),
-        "DEBU" | "dbug" | "trce" | "VRB" => Some(Level::Debug),
+        "DEBU" | "dbug" | "trce" | "VRB" | "silly" => Some(Level::Debug),
         _ => Level::from_name(word),
     }
 }

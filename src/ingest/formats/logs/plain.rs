@@ -1,6 +1,10 @@
 //! A line with no wrapper that is not JSON: logfmt, klog, a known layout or free text.
 
-use super::entry::Entry;
+use std::borrow::Cow;
+
+use super::entry::{Entry, Fields};
+use super::logfmt::Pairs;
+use super::request::Request;
 use super::{layouts, levels, logfmt, structured};
 use crate::ingest::formats::timestamps::{self, Calendar};
 use crate::signal::Time;
@@ -9,12 +13,35 @@ pub fn read(text: String, calendar: Calendar) -> Entry {
     let known = logfmt::fields(&text)
         .map(|fields| structured::read(fields, calendar.zone))
         .or_else(|| klog(&text, calendar))
-        .or_else(|| laid_out(&text, calendar));
+        .or_else(|| laid_out(&text, calendar))
+        .or_else(|| request_after_a_header(&text, calendar));
     match known {
         Some(entry) if entry.body.is_empty() => Entry { body: text, ..entry },
         Some(entry) => entry,
-        None => Entry { time: time_in(&text, calendar), level: levels::level_in(&text), ..Entry::of(text) },
+        None => {
+            let header = header(&text, calendar);
+            Entry { body: text, ..header }
+        }
     }
+}
+
+/// The time and the level of free text.
+fn header(text: &str, calendar: Calendar) -> Entry {
+    // As in a line that was copied from a web page.
+    let text: Cow<str> = if text.contains('\u{a0}') { text.replace('\u{a0}', " ").into() } else { text.into() };
+    Entry { time: time_in(&text, calendar), level: levels::level_in(&text), ..Entry::default() }
+}
+
+/// As Heroku's router writes, and Lograge through Ruby's logger.
+fn request_after_a_header(text: &str, calendar: Calendar) -> Option<Entry> {
+    let pairs = &text[text.find(" method=")? + 1..];
+    let mut fields = Fields::default();
+    for pair in Pairs(pairs) {
+        fields.set(pair.key, pair.value);
+    }
+    let mut entry = header(text, calendar);
+    Request::among(&mut fields)?.describe(&mut entry);
+    Some(entry)
 }
 
 /// The time at the start of the line or just after its level. One further on is part of the message.

@@ -20,7 +20,7 @@ const STATUS_KEYS: [&str; 12] = [
     "code",
 ];
 /// An address with a host is taken only from the first, since a client's log has the others too.
-const TARGET_KEYS: [&str; 13] = [
+const TARGET_KEYS: [&str; 14] = [
     "httpRequest.requestUrl",
     "url.path",
     "url.original",
@@ -29,6 +29,7 @@ const TARGET_KEYS: [&str; 13] = [
     "http.uri",
     "request_uri",
     "RequestPath",
+    "x-envoy-origin-path",
     "request.url",
     "req.url",
     "path",

@@ -10,8 +10,9 @@ const PYTHON_LINKS: [&str; 2] = ["During handling of the above exception", "The 
 const GO_LINES: [&str; 7] =
     ["goroutine ", "created by ", "[signal ", "panic(", "runtime stack:", "exit status ", "...additional frames"];
 /// What goes on after the frames in Java, Node, .NET, Ruby, PHP or Elixir.
-const AFTER_FRAMES: [&str; 13] = [
+const AFTER_FRAMES: [&str; 14] = [
     "Caused by:",
+    "Emitted 'error' event",
     "Node.js v",
     "Stack backtrace:",
     " ---> ",

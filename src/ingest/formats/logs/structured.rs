@@ -26,7 +26,7 @@ const MESSAGE_KEYS: [&str; 14] = [
     "body.stringValue",
 ];
 /// Fluent Bit's `date` is when it read the line, so it comes last.
-const TIME_KEYS: [&str; 18] = [
+const TIME_KEYS: [&str; 19] = [
     "time",
     "ts",
     "@timestamp",
@@ -44,6 +44,7 @@ const TIME_KEYS: [&str; 18] = [
     "timeMillis",
     "start_time",
     "time_local",
+    "created",
     "date",
 ];
 const ERROR_KEYS: [&str; 5] = ["error", "err", "error.message", "err.message", "exception.message"];

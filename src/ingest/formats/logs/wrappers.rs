@@ -83,6 +83,8 @@ impl Line {
 }
 
 fn json(text: &str, zone: &TimeZone) -> Option<Line> {
+    // As in lines that were cut out of an array.
+    let text = text.trim_end().trim_end_matches(',');
     let object = serde_json::from_str::<Map<String, Json>>(&surrogates::mend(&quote_non_finite(text))).ok()?;
     let fields = Fields::from_object(object);
     if journal::is_entry(&fields) {

@@ -22,6 +22,8 @@ fn a_served_request_has_the_same_attributes_in_any_format() {
         (r#"{"ts":1767323045,"level":"info","msg":"handled","request":{"proto":"h2","method":"PUT","uri":"/cart?id=1"},"status":STATUS,"duration":0.25}"#.into(), Some(250.0)),
         (r#"{"time":1767323045000,"level":30,"req":{"method":"PUT","url":"/cart?id=1"},"res":{"statusCode":STATUS},"responseTime":250}"#.into(), Some(250.0)),
         (format!(r#"{{"timestamp":"{STAMP}","httpRequest":{{"requestMethod":"PUT","requestUrl":"https://a.example.com/cart?id=1","status":STATUS,"latency":"0.250s"}}}}"#), Some(250.0)),
+        (format!(r#"{STAMP} heroku[router]: at=info method=PUT path="/cart?id=1" service=250ms status=STATUS"#), Some(250.0)),
+        (r#"192.0.2.7 -  02/Jan/2026:03:04:05 +0000 "PUT /cart?id=1" STATUS"#.into(), None),
         (format!(r#"time={STAMP} method=PUT path="/cart?id=1" service=250ms status=STATUS"#), Some(250.0)),
     ] {
         for (status, level) in [(200, Info), (503, Error)] {
@@ -51,6 +53,7 @@ fn a_call_to_another_is_no_served_request() {
 fn a_level_is_read_on_its_loggers_scale() {
     for (field, level) in [
         (r#""Log_Level":"Warning""#, Warn),
+        (r#""level":"ERROR+2""#, Error),
         (r#""levelno":30"#, Warn),
         (r#""levelno":40"#, Error),
         (r#""level":40"#, Warn),
@@ -79,6 +82,8 @@ fn marks_and_counts_give_the_right_level() {
         ("2026-01-02 03:04:05 [ERROR: 0 WARN: 0] done", Info),
         ("2026-01-02 03:04:05 job 41, error: null", Info),
         ("2026-01-02 03:04:05 ERROR: 0 rows were saved", Error),
+        ("2026-01-02\u{a0}03:04:05\u{a0}ERROR\u{a0}gone", Error),
+        (r#"{"time":"2026-01-02T03:04:05Z","level":"error","msg":"gone"},"#, Error),
     ] {
         let signal = one(line);
         assert_eq!((signal.level, signal.time), (level, at(STAMP)), "{line}");
@@ -98,6 +103,10 @@ fn a_record_of_several_lines_is_one_signal() {
         ),
         ("/a.rb:2:in 'Integer#/': divided by 0 (ZeroDivisionError)\n\tfrom /a.rb:5:in '<main>'", Error),
         ("F, [2026-01-02T03:04:05 #8] FATAL -- : gone\napp/a.rb:2:in `total'\napp/b.rb:5:in `show'", Critical),
+        (
+            "Error: gone\n    at a (/a.js:1:2)\nEmitted 'error' event on Server instance at:\n    at b (/b.js:1:2)",
+            Error,
+        ),
         ("Unhandled exception. System.IO.IOException: gone\n   at Shop.Export.Run()", Error),
         (
             "03:04:05 [error] GenServer Cart terminating\n** (KeyError) no :id\n    cart.ex:27\nLast message: :total",
