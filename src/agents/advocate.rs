@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::analyst::Analysis;
-use super::dossier::{Dossier, quoted};
+use super::dossier::Dossier;
 use super::session::{Question, Session, choice_field, fraction_field, text_field};
 use crate::domain::{Basis, Cause, Proposal, Role};
 use crate::signal::Words;
@@ -52,7 +52,8 @@ impl Objection {
 /// A victim's trouble is explained by the cause, so the diagnosis leaves it too little chance to be named here.
 fn from_evidence(dossier: &Dossier, analysis: &Analysis) -> Option<Objection> {
     let rival = dossier.suspects.iter().find(|suspect| suspect.service != analysis.service)?;
-    let (chance, clue) = (dossier.confidence(&rival.service), rival.evidence.first()?);
+    let chance = dossier.confidence(&rival.service);
+    let clue = rival.evidence.first()?;
     (chance >= WORTH_NAMING).then(|| Objection {
         statement: format!("It could be {} ({}) instead: {}.", rival.service, rival.cause, clue.summary),
         evidence: dossier.about(&rival.service),
@@ -71,10 +72,12 @@ pub async fn object(session: &mut Session<'_>, dossier: &Dossier<'_>, analysis: 
     if let Some((evidence, answer)) = ask_model(session, dossier, analysis).await {
         // A feeble objection from the model does not wipe out a strong one from the evidence.
         let standing = objection.filter(|objection| objection.stands);
-        let statements =
-            [session.clean(&answer.statement)].into_iter().chain(standing.iter().map(|it| it.statement.clone()));
+        let mut statement = session.clean(&answer.statement);
+        if let Some(standing) = &standing {
+            statement = format!("{statement} {}", standing.statement);
+        }
         objection = Some(Objection {
-            statement: statements.collect::<Vec<_>>().join(" "),
+            statement,
             evidence,
             by_diagnosis: standing.as_ref().map_or(0.0, |it| it.by_diagnosis),
             by_model: (answer.confidence >= SURE).then_some(answer.confidence),
@@ -100,12 +103,7 @@ async fn ask_model(
     if analysis.evidence.is_empty() {
         return None;
     }
-    let preface = format!(
-        "The analyst blames {} ({}): {}\n",
-        quoted(&analysis.service, 100),
-        analysis.cause,
-        quoted(&analysis.statement, 300)
-    );
+    let preface = analysis.prompt_line();
     let fields = json!({
         "statement": text_field(), "service": choice_field(dossier.services().into_iter().chain([NO_RIVAL])),
         "cause": choice_field(Cause::ALL),

@@ -25,6 +25,18 @@ pub struct Analysis {
     pub severity: Option<(Severity, bool)>,
 }
 
+impl Analysis {
+    /// As the other roles are told it.
+    pub fn prompt_line(&self) -> String {
+        format!(
+            "The analyst blames {} ({}): {}\n",
+            quoted(&self.service, 100),
+            self.cause,
+            quoted(&self.statement, 300)
+        )
+    }
+}
+
 #[derive(Deserialize)]
 struct Answer {
     statement: String,
@@ -42,7 +54,8 @@ fn one_step_up(severity: Severity) -> Severity {
 }
 
 fn from_evidence(session: &Session, dossier: &Dossier) -> Analysis {
-    let (incident, first) = (dossier.incident, dossier.suspects.first());
+    let incident = dossier.incident;
+    let first = dossier.suspects.first();
     let service = first.map_or(&incident.service.name, |first| &first.service).clone();
     let statement = match first {
         Some(first) => format!("The likeliest cause is {service} ({}), since {:.0}.", first.cause, first.onset),
@@ -58,13 +71,15 @@ fn from_evidence(session: &Session, dossier: &Dossier) -> Analysis {
     let weighs_more = incident.services.iter().any(is_critical) || incident.services.len() >= 4;
     let raised = (incident.origin == Origin::Anomaly && incident.attempts.is_empty() && weighs_more)
         .then(|| one_step_up(incident.severity));
-    let (cause, confidence) = first.map_or((Cause::Unknown, if incident.is_firing() { 0.5 } else { 0.0 }), |first| {
-        (first.cause, dossier.confidence(&first.service))
-    });
+    let confidence = match first {
+        Some(first) => dossier.confidence(&first.service),
+        None if incident.is_firing() => 0.5,
+        None => 0.0,
+    };
     Analysis {
         evidence: dossier.about(&service),
         service,
-        cause,
+        cause: first.map_or(Cause::Unknown, |first| first.cause),
         statement,
         confidence,
         by_model: false,
@@ -97,7 +112,8 @@ async fn conclude(session: &mut Session<'_>, dossier: &mut Dossier<'_>, own: Ana
         let severity = dossier.incident.severity;
         let raised = (answer.severity > severity && dossier.incident.severity_before_model.is_none())
             .then(|| (one_step_up(severity), true));
-        let (statement, confidence) = (session.clean(&answer.statement), answer.confidence);
+        let statement = session.clean(&answer.statement);
+        let confidence = answer.confidence;
         Analysis {
             service: answer.service,
             cause: answer.cause,
@@ -122,11 +138,14 @@ async fn investigate(
     dossier: &mut Dossier<'_>,
     preface: &str,
 ) -> Option<(Answer, Vec<String>)> {
-    let (council, mut seen) = (session.council, Vec::new());
+    let council = session.council;
+    let mut seen = Vec::new();
     loop {
         let may_look = seen.len() < council.model.as_ref()?.settings().max_steps;
-        let looks =
-            [ENOUGH.to_string()].into_iter().chain(lookups::available(council).into_iter().filter(|_| may_look));
+        let mut looks = vec![ENOUGH.to_string()];
+        if may_look {
+            looks.extend(lookups::available(council));
+        }
         let fields = json!({
             "statement": text_field(), "service": choice_field(dossier.services()), "cause": choice_field(Cause::ALL),
             "evidence": dossier.citations_field(), "severity": choice_field(Severity::ALL), "confidence": fraction_field(),

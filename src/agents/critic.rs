@@ -1,5 +1,6 @@
 //! Checks that a call is well formed and founded; then, with a model, whether it makes sense.
 
+use anyhow::{Result, anyhow, bail};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -10,6 +11,7 @@ use crate::domain::{Basis, Proposal, Role};
 
 const TASK: &str = "You are the critic. Would this action address the fault that the evidence shows? Fields: reason (one sentence); \
 makes_sense (true or false).";
+const WELL_FORMED: &str = "The call fits the tool's schema and targets.";
 
 #[derive(Deserialize)]
 struct Answer {
@@ -17,23 +19,23 @@ struct Answer {
     makes_sense: bool,
 }
 
-fn check(council: &Council, dossier: &Dossier, proposal: &Proposal) -> Result<(), String> {
+fn check(council: &Council, dossier: &Dossier, proposal: &Proposal) -> Result<()> {
     let Proposal { tool, target, params, .. } = proposal;
-    let spec = council.tools.spec(tool).ok_or_else(|| format!("there is no tool named {tool}"))?;
-    if !spec.targets.matches(&target.name) {
-        return Err(format!("{} is not among the targets of {tool}", target.name));
-    }
+    let spec = council.tools.spec_for(tool, &target.name)?;
     if matches!(proposal.basis, Basis::Evidence | Basis::Model) && dossier.about(&target.name).is_empty() {
-        return Err(format!("no evidence points at {}", target.name));
+        bail!("no evidence points at {}", target.name);
     }
     if proposal.basis == Basis::Model && council.redactor.params(params) != *params {
-        return Err("the params hold a secret or personal data".into());
+        bail!("the params hold a secret or personal data");
     }
     if proposal.failure.is_some() {
         return Ok(());
     }
     let action = council.tools.action_of(proposal, dossier.incident.id)?;
-    spec.misfit(&action.params).map_or(Ok(()), |misfit| Err(format!("the params do not fit: {misfit}")))
+    if let Some(misfit) = spec.misfit(&action.params) {
+        bail!("the params do not fit: {misfit}");
+    }
+    Ok(())
 }
 
 /// How a proposal is put to a model: the tool's own description, and not the proposer's reasons.
@@ -47,23 +49,32 @@ pub fn describe(council: &Council, proposal: &Proposal) -> String {
     )
 }
 
-pub async fn review(session: &mut Session<'_>, dossier: &Dossier<'_>, proposal: &Proposal) -> Result<(), String> {
-    let mut verdict = check(session.council, dossier, proposal).map_err(|problem| session.clean(&problem));
-    let mut statement = "The call fits the tool's schema and targets.".to_string();
-    if verdict.is_ok() && session.council.debate {
-        let (preface, fields) =
-            (describe(session.council, proposal), json!({"reason": text_field(), "makes_sense": {"type": "boolean"}}));
-        let question =
-            Question { role: Role::Critic, task: TASK, fields, facts: &|room| dossier.prompt(&preface, room) };
-        match session.ask(question, Ok::<Answer, String>).await {
-            Some(Answer { reason, makes_sense: true }) => statement = format!("{statement} {reason}"),
-            Some(Answer { reason, makes_sense: false }) => {
-                verdict = Err(session.clean(&format!("it makes no sense: {reason}")))
-            }
-            None => {}
+pub async fn review(session: &mut Session<'_>, dossier: &Dossier<'_>, proposal: &Proposal) -> Result<()> {
+    match assess(session, dossier, proposal).await {
+        Ok(statement) => {
+            session.say(Role::Critic, &statement, 1.0, Vec::new());
+            Ok(())
+        }
+        Err(error) => {
+            let why = session.clean(&format!("{error:#}"));
+            session.say(Role::Critic, &format!("Refused: {why}"), 0.0, Vec::new());
+            Err(anyhow!(why))
         }
     }
-    let statement = verdict.as_ref().map_or_else(|why| format!("Refused: {why}"), |()| statement);
-    session.say(Role::Critic, &statement, verdict.is_ok().into(), Vec::new());
-    verdict
+}
+
+/// What the critic says of a proposal that it passes.
+async fn assess(session: &mut Session<'_>, dossier: &Dossier<'_>, proposal: &Proposal) -> Result<String> {
+    check(session.council, dossier, proposal)?;
+    if !session.council.debate {
+        return Ok(WELL_FORMED.into());
+    }
+    let preface = describe(session.council, proposal);
+    let fields = json!({"reason": text_field(), "makes_sense": {"type": "boolean"}});
+    let question = Question { role: Role::Critic, task: TASK, fields, facts: &|room| dossier.prompt(&preface, room) };
+    match session.ask(question, anyhow::Ok::<Answer>).await {
+        Some(Answer { reason, makes_sense: true }) => Ok(format!("{WELL_FORMED} {reason}")),
+        Some(Answer { reason, makes_sense: false }) => bail!("it makes no sense: {reason}"),
+        None => Ok(WELL_FORMED.into()),
+    }
 }

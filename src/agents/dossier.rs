@@ -1,5 +1,6 @@
 //! The facts of one incident, numbered so that they can be cited and the citations checked.
 
+use anyhow::{Context, Result, bail};
 use serde_json::{Value as Json, json};
 
 use super::session::choice_field;
@@ -136,16 +137,16 @@ impl<'a> Dossier<'a> {
     }
 
     /// The cited facts, provided that all exist and one is about the service.
-    pub fn cite(&self, ids: &[String], service: &str) -> Result<Vec<String>, String> {
+    pub fn cite(&self, ids: &[String], service: &str) -> Result<Vec<String>> {
         let find = |id: &String| {
             let number = id.strip_prefix('E').and_then(|number| number.parse::<usize>().ok());
             number
                 .and_then(|number| self.facts.get(number.checked_sub(1)?))
-                .ok_or_else(|| format!("there is no evidence {}", clip(id, 20)))
+                .with_context(|| format!("there is no evidence {}", clip(id, 20)))
         };
         let cited = ids.iter().take(8).map(find).collect::<Result<Vec<_>, _>>()?;
         if !cited.iter().any(|fact| fact.service == service) {
-            return Err(format!("none of the evidence cited is about {service}"));
+            bail!("none of the evidence cited is about {service}");
         }
         Ok(cited.into_iter().map(Fact::cited).collect())
     }

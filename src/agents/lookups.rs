@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use anyhow::Result;
+
 use super::Council;
 use super::dossier::Dossier;
 use crate::domain::{Evidence, LogEvidence, SpanSums, number_text};
@@ -36,7 +38,7 @@ fn lines_of(table: &LogEvidence) -> u64 {
 }
 
 /// A service's log patterns: errors first, then the latest, then the most frequent.
-pub fn patterns<'e>(evidence: &'e Evidence, service: &str) -> Vec<&'e LogEvidence> {
+fn patterns<'e>(evidence: &'e Evidence, service: &str) -> Vec<&'e LogEvidence> {
     let mut tables: Vec<_> = evidence.logs.iter().filter(|table| table.service == service).collect();
     tables.sort_by_key(|table| {
         std::cmp::Reverse((table.is_error, table.buckets.last().map(|(bucket, _)| bucket / 6), lines_of(table)))
@@ -44,8 +46,15 @@ pub fn patterns<'e>(evidence: &'e Evidence, service: &str) -> Vec<&'e LogEvidenc
     tables
 }
 
+/// A line of each of a service's first error patterns.
+pub fn error_examples(evidence: &Evidence, service: &str, most: usize) -> Vec<String> {
+    let errors = patterns(evidence, service).into_iter().filter(|table| table.is_error);
+    errors.take(most).map(|table| table.example.clone()).collect()
+}
+
 pub async fn look(council: &Council, dossier: &Dossier<'_>, what: &str, service: &str, filter: &str) -> String {
-    let (evidence, wanted) = (dossier.evidence, filter.trim().to_lowercase());
+    let evidence = dossier.evidence;
+    let wanted = filter.trim().to_lowercase();
     let fits = |text: &str| text.to_lowercase().contains(&wanted);
     match what {
         "series" => listed(
@@ -73,7 +82,9 @@ pub async fn look(council: &Council, dossier: &Dossier<'_>, what: &str, service:
         "traces" => listed(
             evidence.spans.iter().filter(|table| table.service == service && fits(&table.operation)).map(|table| {
                 let mut sums = SpanSums::default();
-                table.buckets.iter().for_each(|(_, more)| sums += *more);
+                for (_, more) in &table.buckets {
+                    sums += *more;
+                }
                 let millis = number_text(sums.typical_seconds() * 1e3);
                 format!(
                     "{} {} {}: {} spans, {} failed, own time {millis} ms",
@@ -90,9 +101,8 @@ pub async fn look(council: &Council, dossier: &Dossier<'_>, what: &str, service:
             listed(notes.map(|note| format!("{:.0} {} {}: {}", note.time, note.kind, note.name, clip(&note.text, 200))))
         }
         PAST => {
-            let (query, Some(memory)) = (format!("{service} {filter}"), &council.memory) else {
-                return "there is no memory here".into();
-            };
+            let Some(memory) = &council.memory else { return "there is no memory here".into() };
+            let query = format!("{service} {filter}");
             let found =
                 memory.read(move |reader| reader.search_episodes(&query, ROWS as u32)).await.unwrap_or_default();
             listed(found.iter().map(|episode| {
@@ -100,40 +110,31 @@ pub async fn look(council: &Council, dossier: &Dossier<'_>, what: &str, service:
             }))
         }
         SOURCE => match council.catalog.get(service).and_then(|service| service.source.clone()) {
-            Some(root) => {
-                read_source(council, root, filter, patterns(evidence, service)).await.unwrap_or_else(|why_not| why_not)
-            }
+            Some(root) => read_source(council, root, filter, error_examples(evidence, service, ROWS))
+                .await
+                .unwrap_or_else(|error| format!("{error:#}")),
             None => "this service has no source folder".into(),
         },
-        tool => match council.tools.probe(tool, &dossier.service_id(service), dossier.incident.id) {
-            Ok(probe) => council
-                .tools
-                .run_probe(&probe)
-                .await
-                .map_or_else(|why_not| why_not, |result| format!("{}\n{}", result.detail, result.output)),
-            Err(why_not) => why_not,
-        },
+        tool => run_probe(council, dossier, tool, service).await.unwrap_or_else(|error| format!("{error:#}")),
     }
 }
 
+async fn run_probe(council: &Council, dossier: &Dossier<'_>, tool: &str, service: &str) -> Result<String> {
+    let probe = council.tools.probe(tool, &dossier.service_id(service), dossier.incident.id)?;
+    let result = council.tools.run_probe(&probe).await?;
+    Ok(format!("{}\n{}", result.detail, result.output))
+}
+
 /// The file named, as `path` or `path:line`; with none, the innermost frame of the latest stack trace.
-async fn read_source(
-    council: &Council,
-    root: PathBuf,
-    asked: &str,
-    patterns: Vec<&LogEvidence>,
-) -> Result<String, String> {
-    let (redactor, asked) = (council.redactor.clone(), asked.trim().to_string());
-    let traces: Vec<String> =
-        patterns.into_iter().filter(|table| table.is_error).take(ROWS).map(|table| table.example.clone()).collect();
+async fn read_source(council: &Council, root: PathBuf, asked: &str, traces: Vec<String>) -> Result<String> {
+    let redactor = council.redactor.clone();
+    let asked = asked.trim().to_string();
     let read = move || {
-        let source = Source::open(&root).map_err(|error| format!("{error:#}"))?;
-        let frame = [&asked]
-            .into_iter()
-            .chain(traces.iter().filter(|_| asked.is_empty()))
-            .find_map(|text| source.frames(text).into_iter().next());
+        let source = Source::open(&root)?;
+        let texts = if asked.is_empty() { traces } else { vec![asked.clone()] };
+        let frame = texts.iter().find_map(|text| source.frames(text).into_iter().next());
         let (path, line) = frame.map_or((asked.clone(), 1), |frame| (frame.path, frame.line));
         source.excerpt(&path, line, EXCERPT_BYTES, &redactor)
     };
-    tokio::task::spawn_blocking(read).await.map_err(|error| error.to_string())?
+    tokio::task::spawn_blocking(read).await?
 }

@@ -58,7 +58,7 @@ pub struct Council {
     pub text_policies: BTreeMap<String, String>,
     pub min_confidence: MinConfidence,
     pub redactor: Arc<Redactor>,
-    pub verdicts: safety::Verdicts,
+    pub verdicts: safety::VerdictCache,
 }
 
 /// What the roles are told.
@@ -78,27 +78,30 @@ pub struct Minutes {
     pub spent: Option<(i64, u64)>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug)]
 pub struct Deliberation {
     pub minutes: Minutes,
     /// Higher than the incident's, and whether that is only a model's word.
     pub severity: Option<(Severity, bool)>,
     pub embedding: Option<Embedding>,
     /// The next action, or why there is none.
-    pub plan: Result<Proposal, String>,
+    pub plan: anyhow::Result<Proposal>,
 }
 
 impl Council {
     /// Analyse, debate, strategize, criticize, check safety, predict.
     pub async fn deliberate(&self, brief: &Brief, evidence: &Evidence, diagnosis: &Diagnosis) -> Deliberation {
         let incident = Incident { diagnosis: Some(diagnosis.clone()), ..brief.incident.clone() };
-        let (mut session, mut dossier) = (Session::new(self), Dossier::new(&incident, evidence, diagnosis));
+        let mut session = Session::new(self);
+        let mut dossier = Dossier::new(&incident, evidence, diagnosis);
         let (embedding, recalled) = self.recall(&incident).await;
         dossier.add_memories(recalled, self.library.as_ref());
         let analysis = analyst::analyse(&mut session, &mut dossier).await;
         let objection = advocate::object(&mut session, &dossier, &analysis).await;
         let mut plan = strategist::plan(&mut session, &dossier, brief, &analysis).await;
-        if let Some(proposal) = plan.as_mut().ok().filter(|proposal| proposal.failure.is_none()) {
+        if let Ok(proposal) = &mut plan
+            && proposal.failure.is_none()
+        {
             if proposal.basis != Basis::Runbook && !diagnosis.missing_partitions.is_empty() {
                 proposal.confidence = proposal.confidence.min(options::EVEN_CHANCE);
                 proposal.guess.get_or_insert(Guess::NotClear);
@@ -120,8 +123,8 @@ impl Council {
         let Some(first) = diagnosis.suspects.first() else { return session.close() };
         let mut incident =
             Incident { summary: "trouble was noticed".into(), opened_at: diagnosis.at, ..Incident::default() };
-        (incident.service.name, incident.services) =
-            (first.service.clone(), diagnosis.suspects.iter().map(|it| it.service.clone()).collect());
+        incident.service.name = first.service.clone();
+        incident.services = diagnosis.suspects.iter().map(|it| it.service.clone()).collect();
         let mut dossier = Dossier::new(&incident, evidence, diagnosis);
         let mut analysis = analyst::analyse(&mut session, &mut dossier).await;
         if let Some(objection) = advocate::object(&mut session, &dossier, &analysis).await {
@@ -147,7 +150,9 @@ impl Council {
 
     /// Memory that fails is no reason to leave an incident alone.
     async fn recall(&self, incident: &Incident) -> (Option<Embedding>, Vec<Episode>) {
-        let (signature, id, mut embedding) = (Signature::of(incident), incident.id, None);
+        let signature = Signature::of(incident);
+        let id = incident.id;
+        let mut embedding = None;
         let Some(memory) = &self.memory else { return (None, Vec::new()) };
         if let Some(embedder) = &self.embedder {
             let vector = embedder.embed(&format!("{} {}: {}", signature.service, signature.rule, signature.text)).await;

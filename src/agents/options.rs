@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::{Context, Result};
 use serde_json::{Map, Value as Json};
 
 use super::dossier::Dossier;
@@ -35,7 +36,7 @@ pub struct Options<'a> {
 }
 
 impl<'a> Options<'a> {
-    pub async fn load(council: &'a Council, dossier: &'a Dossier<'a>, brief: &'a Brief) -> Result<Options<'a>, String> {
+    pub async fn load(council: &'a Council, dossier: &'a Dossier<'a>, brief: &'a Brief) -> Result<Options<'a>> {
         let attempts = brief.incident.counted_attempts().iter();
         let rejected = attempts.clone().map(|it| Rejected { tool: it.proposal.tool.clone(), why: it.story() });
         let last_step = attempts.filter_map(|attempt| attempt.proposal.step).max().unwrap_or_default();
@@ -54,12 +55,13 @@ impl<'a> Options<'a> {
             .map(|service| options.fault(service))
             .chain([options.fault(""), fault_of(Cause::Instance)])
             .collect();
-        let (id, now) = (brief.incident.id, brief.now);
+        let id = brief.incident.id;
+        let now = brief.now;
         if let Some(memory) = &council.memory {
             let read = memory.read(move |reader| {
                 faults.into_iter().map(|fault| Ok((fault.clone(), reader.records(&fault, id, now)?))).collect()
             });
-            options.records = read.await.map_err(|error| format!("the tools' record cannot be read: {error:#}"))?;
+            options.records = read.await.context("the tools' record cannot be read")?;
         }
         Ok(options)
     }
@@ -110,7 +112,8 @@ impl<'a> Options<'a> {
             }
             _ => (works * self.dossier.confidence(target), self.guess(target)),
         };
-        let (target, params) = (self.dossier.service_id(target), self.council.tools.concealed(tool, params));
+        let target = self.dossier.service_id(target);
+        let params = self.council.tools.concealed(tool, params);
         Proposal {
             tool: tool.into(),
             target,
@@ -140,15 +143,15 @@ impl<'a> Options<'a> {
 
     /// The runbook's next step whose record is good enough.
     pub fn next_step(&mut self) -> Option<Proposal> {
-        let (incident, (name, runbook)) = (&self.brief.incident, self.brief.runbook.as_ref()?);
+        let incident = &self.brief.incident;
+        let (name, runbook) = self.brief.runbook.as_ref()?;
         for (number, step) in (1..).zip(&runbook.steps).skip(self.last_step) {
             self.last_step = number;
-            let (target, rationale) = (
-                step.target.as_ref().unwrap_or(&incident.service.name),
-                format!("step {number} of {} in runbook {name}", runbook.steps.len()),
-            );
+            let target = step.target.as_ref().unwrap_or(&incident.service.name);
+            let rationale = format!("step {number} of {} in runbook {name}", runbook.steps.len());
             let proposal = self.propose(&step.tool, target, step.params.clone(), Basis::Runbook, rationale);
-            let (confidence, threshold) = (proposal.confidence, self.threshold(&step.tool));
+            let confidence = proposal.confidence;
+            let threshold = self.threshold(&step.tool);
             if confidence >= threshold.min(VOUCHED_FOR) {
                 return Some(Proposal { step: Some(number), ..proposal });
             }
@@ -160,18 +163,17 @@ impl<'a> Options<'a> {
         None
     }
 
-    pub fn later_steps(&self) -> impl Iterator<Item = Rejected> {
-        let steps = self
-            .brief
-            .runbook
-            .iter()
-            .filter(|_| self.brief.incident.state.call().is_none())
-            .flat_map(|(_, runbook)| &runbook.steps);
-        steps.skip(self.last_step).map(|later| Rejected { tool: later.tool.clone(), why: "a later step".into() })
+    pub fn later_steps(&self) -> Vec<Rejected> {
+        let Some((_, runbook)) = &self.brief.runbook else { return Vec::new() };
+        if self.brief.incident.state.call().is_some() {
+            return Vec::new();
+        }
+        let later = runbook.steps.iter().skip(self.last_step);
+        later.map(|step| Rejected { tool: step.tool.clone(), why: "a later step".into() }).collect()
     }
 
     /// Tools that change something, that the runbook has not dealt with, and that have not been tried there.
-    pub fn open_on(&self, service: &str) -> Vec<&'a str> {
+    pub fn untried_tools(&self, service: &str) -> Vec<&'a str> {
         if self.dossier.suspect(service).is_some_and(|suspect| suspect.is_beyond_tools()) {
             return Vec::new();
         }
@@ -196,11 +198,12 @@ impl<'a> Options<'a> {
     /// Those that replace the one instance that ails; then those that fit the cause or fixed a like incident, the best
     /// record first, then the least risk.
     /// A pull request comes last, since it mends nothing until it is merged.
-    pub fn founded_on(&self, service: &str) -> Vec<Proposal> {
+    pub fn supported_by_evidence(&self, service: &str) -> Vec<Proposal> {
         let cause = self.cause(service);
-        let (mut founded, mut narrowest) = (Vec::new(), Vec::new());
+        let mut founded = Vec::new();
+        let mut narrowest = Vec::new();
         for (tool, spec) in
-            self.open_on(service).into_iter().filter_map(|tool| Some((tool, self.council.tools.spec(tool)?)))
+            self.untried_tools(service).into_iter().filter_map(|tool| Some((tool, self.council.tools.spec(tool)?)))
         {
             if let Some(params) = self.for_one_instance(tool, service) {
                 let rationale =

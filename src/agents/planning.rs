@@ -13,11 +13,11 @@ pub async fn prepare(
     dossier: &Dossier<'_>,
     brief: &Brief,
     proposal: &mut Proposal,
-) -> Result<(), String> {
+) -> Result<(), NoPlan> {
     match plan(council, dossier, brief, proposal).await {
         Ok(plan) => proposal.plan = plan,
         Err(NoPlan::Failed(cause)) => proposal.failure = Some(cause),
-        Err(NoPlan::Unfit(why)) => return Err(why),
+        Err(unfit @ NoPlan::Unfit(_)) => return Err(unfit),
     }
     Ok(())
 }
@@ -28,7 +28,9 @@ async fn plan(
     brief: &Brief,
     proposal: &mut Proposal,
 ) -> Result<Option<Plan>, NoPlan> {
-    let (target, params, undeclared) = (proposal.target.clone(), proposal.params.clone(), Service::default());
+    let target = proposal.target.clone();
+    let params = proposal.params.clone();
+    let undeclared = Service::default();
     let situation = Situation {
         incident: dossier.incident,
         target: &target,
@@ -45,9 +47,10 @@ async fn plan(
         == Autonomy::Collaborator
         && !direct.declares.is_empty()
         && brief.incident.state.call().is_none();
-    let Some(tool) = council.tools.pull_request_tool(&target.name).filter(|_| goes_by_pull_request) else {
+    if !goes_by_pull_request {
         return Ok(Some(direct));
-    };
+    }
+    let Some(tool) = council.tools.pull_request_tool(&target.name) else { return Ok(Some(direct)) };
     let no_params = Map::new();
     match council.tools.plan_declared(tool, &Situation { params: &no_params, ..situation }, &direct.declares).await {
         Err(NoPlan::Unfit(why)) => {
@@ -56,7 +59,8 @@ async fn plan(
         }
         planned => {
             proposal.rationale += &format!("; at collaborator, {} goes by pull request", proposal.tool);
-            (proposal.tool, proposal.params) = (tool.clone(), Map::new());
+            proposal.tool = tool.clone();
+            proposal.params = Map::new();
             planned.map(Some)
         }
     }

@@ -17,9 +17,9 @@ const MAX_CACHED: usize = 1000;
 
 /// By the very question asked. `None` is "unsure".
 #[derive(Default)]
-pub struct Verdicts(Mutex<HashMap<String, Option<Opinion>>>);
+pub struct VerdictCache(Mutex<HashMap<String, Option<Opinion>>>);
 
-impl Verdicts {
+impl VerdictCache {
     fn cache(&self) -> MutexGuard<'_, HashMap<String, Option<Opinion>>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -33,15 +33,15 @@ struct Answer {
 
 /// By policy. One that has no opinion here makes the gate ask.
 pub async fn judge(session: &mut Session<'_>, brief: &Brief, proposal: &Proposal) -> BTreeMap<String, Opinion> {
-    let (council, target, mut opinions) = (session.council, &proposal.target, BTreeMap::new());
+    let council = session.council;
+    let target = &proposal.target;
+    let mut opinions = BTreeMap::new();
     let declared = council
         .catalog
         .get(&target.name)
         .map_or(json!("not declared"), |it| json!({"criticality": it.criticality, "labels": it.labels}));
-    let (risk, hour) = (
-        council.tools.spec(&proposal.tool).map(|spec| spec.risk).unwrap_or_default(),
-        brief.now.timestamp().strftime("%A %F, in the hour from %H:00 UTC"),
-    );
+    let risk = council.tools.spec(&proposal.tool).map(|spec| spec.risk).unwrap_or_default();
+    let hour = brief.now.timestamp().strftime("%A %F, in the hour from %H:00 UTC");
     let facts = format!(
         "{}Its risk: {risk}\nThe target: {declared}, in the place {}\nThe incident's severity: {}\nThe time: {hour}\n",
         critic::describe(council, proposal),
@@ -51,32 +51,12 @@ pub async fn judge(session: &mut Session<'_>, brief: &Brief, proposal: &Proposal
     // These come from outside, and a name with spaces could carry a sentence.
     let is_plain = |text: &str| text.is_empty() || is_plain_name(text);
     let can_judge = is_plain(&target.name) && target.place.values().into_iter().all(is_plain);
-    for (name, policy) in council.text_policies.iter().filter(|_| can_judge) {
-        let asked = format!("The policy: {policy}\n{facts}");
-        let mut verdict = council.verdicts.cache().get(&asked).cloned();
-        if verdict.is_none() {
-            let fields = json!({"reason": text_field(), "verdict": choice_field(["violates", "complies", "unsure"])});
-            let answer = session
-                .ask(
-                    Question { role: Role::Safety, task: TASK, fields, facts: &|_| asked.clone() },
-                    Ok::<Answer, String>,
-                )
-                .await;
-            let opinion = |it: Answer| {
-                (it.verdict != "unsure").then(|| Opinion {
-                    policy: policy.clone(),
-                    violates: it.verdict == "violates",
-                    reason: session.clean(&it.reason),
-                })
-            };
-            verdict = answer.map(opinion);
-            let mut cache = council.verdicts.cache();
-            if cache.len() >= MAX_CACHED {
-                cache.clear();
+    if can_judge {
+        for (name, policy) in &council.text_policies {
+            if let Some(opinion) = opinion_on(session, policy, &facts).await {
+                opinions.insert(name.clone(), opinion);
             }
-            cache.extend(verdict.clone().map(|verdict| (asked, verdict)));
         }
-        opinions.extend(verdict.flatten().map(|opinion| (name.clone(), opinion)));
     }
     let finding = |name: &String| match opinions.get(name) {
         Some(Opinion { violates, reason, .. }) => {
@@ -89,4 +69,27 @@ pub async fn judge(session: &mut Session<'_>, brief: &Brief, proposal: &Proposal
     let is_clear = opinions.len() == findings.len() && opinions.values().all(|opinion| !opinion.violates);
     session.say(Role::Safety, &statement, is_clear.into(), Vec::new());
     opinions
+}
+
+/// `None` if the model is unsure, or gave no answer. Only an answer is kept.
+async fn opinion_on(session: &mut Session<'_>, policy: &str, facts: &str) -> Option<Opinion> {
+    let asked = format!("The policy: {policy}\n{facts}");
+    let cached = session.council.verdicts.cache().get(&asked).cloned();
+    if let Some(opinion) = cached {
+        return opinion;
+    }
+    let fields = json!({"reason": text_field(), "verdict": choice_field(["violates", "complies", "unsure"])});
+    let question = Question { role: Role::Safety, task: TASK, fields, facts: &|_| asked.clone() };
+    let answer = session.ask(question, anyhow::Ok::<Answer>).await?;
+    let opinion = (answer.verdict != "unsure").then(|| Opinion {
+        policy: policy.into(),
+        violates: answer.verdict == "violates",
+        reason: session.clean(&answer.reason),
+    });
+    let mut cache = session.council.verdicts.cache();
+    if cache.len() >= MAX_CACHED {
+        cache.clear();
+    }
+    cache.insert(asked, opinion.clone());
+    opinion
 }

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value as Json, json};
 
 use super::{Council, Minutes};
-use crate::clients::model::Failure;
+use crate::clients::model::ModelError;
 use crate::domain::{Role, Turn};
 use crate::signal::clip;
 
@@ -66,7 +66,7 @@ impl<'c> Session<'c> {
     pub async fn ask<A: DeserializeOwned, T>(
         &mut self,
         question: Question<'_>,
-        check: impl Fn(A) -> Result<T, String>,
+        check: impl Fn(A) -> anyhow::Result<T>,
     ) -> Option<T> {
         let model = self.council.model.as_ref()?;
         let required: Vec<_> = question.fields.as_object().into_iter().flat_map(|fields| fields.keys()).collect();
@@ -88,15 +88,16 @@ impl<'c> Session<'c> {
                 self.minutes.exchanges.push(exchange);
             }
             let problem = match answer.result {
-                Ok(json) => match serde_json::from_value(json).map_err(|error| error.to_string()).and_then(&check) {
+                Ok(json) => match serde_json::from_value(json).map_err(anyhow::Error::from).and_then(&check) {
                     Ok(accepted) => {
-                        (self.turn.provider, self.turn.fallback) = (model.settings().provider.to_string(), None);
+                        self.turn.provider = model.settings().provider.to_string();
+                        self.turn.fallback = None;
                         return Some(accepted);
                     }
-                    Err(problem) => problem,
+                    Err(problem) => format!("{problem:#}"),
                 },
-                Err(Failure::Unreadable(problem)) => problem,
-                Err(failure @ Failure::Unavailable(_)) => self.unavailable.insert(failure.to_string()).clone(),
+                Err(ModelError::Unreadable(problem)) => problem.to_string(),
+                Err(failure @ ModelError::Unavailable(_)) => self.unavailable.insert(failure.to_string()).clone(),
             };
             complaint = format!("\nYour last answer was refused: {}", clip(&problem, COMPLAINT_BYTES - 40));
             self.turn.fallback = Some(problem);
@@ -107,7 +108,8 @@ impl<'c> Session<'c> {
 
     /// The turn under way is not the model's after all.
     pub fn fall_back(&mut self, why: String) {
-        (self.turn.provider, self.turn.fallback) = (String::new(), Some(self.clean(&why)));
+        self.turn.provider = String::new();
+        self.turn.fallback = Some(self.clean(&why));
     }
 
     /// A model's words, fit for the log.
@@ -117,9 +119,11 @@ impl<'c> Session<'c> {
 
     /// Ends a role's turn.
     pub fn say(&mut self, role: Role, statement: &str, confidence: f64, evidence: Vec<String>) {
-        let (turn, began) = (std::mem::take(&mut self.turn), std::mem::replace(&mut self.began, Instant::now()));
+        let turn = std::mem::take(&mut self.turn);
+        let began = std::mem::replace(&mut self.began, Instant::now());
         let provider = if turn.provider.is_empty() { DETERMINISTIC.into() } else { turn.provider };
-        let (statement, latency_ms) = (self.clean(statement), began.elapsed().as_millis() as u64);
+        let statement = self.clean(statement);
+        let latency_ms = began.elapsed().as_millis() as u64;
         self.minutes.turns.push(Turn { role, provider, statement, confidence, evidence, latency_ms, ..turn });
     }
 

@@ -1,6 +1,7 @@
 //! Chooses the next action, or none: what was asked for, else the runbook's step, else what the
 //! evidence calls for.
 
+use anyhow::{Result, anyhow, bail};
 use serde::Deserialize;
 use serde_json::{Map, json};
 
@@ -36,7 +37,7 @@ pub async fn plan(
     dossier: &Dossier<'_>,
     brief: &Brief,
     analysis: &Analysis,
-) -> Result<Proposal, String> {
+) -> Result<Proposal> {
     let mut options = Options::load(session.council, dossier, brief).await?;
     let mut asked_for = brief.incident.state.call().map(|call| {
         let basis = if call.is_a_persons { Basis::Person } else { Basis::Call };
@@ -47,9 +48,9 @@ pub async fn plan(
     while let Some(mut proposal) = asked_for.take().or_else(|| options.next_step()) {
         match planning::prepare(session.council, dossier, brief, &mut proposal).await {
             Err(why) if proposal.basis.was_asked_for() => {
-                return Err(format!("{} cannot be done: {why}", proposal.tool));
+                bail!("{} cannot be done: {why}", proposal.tool);
             }
-            Err(why) => options.rejected.push(Rejected { tool: proposal.tool, why }),
+            Err(why) => options.rejected.push(Rejected { tool: proposal.tool, why: why.to_string() }),
             Ok(()) => {
                 announce(session, &options, &mut proposal, Vec::new());
                 proposal.rejected.extend(options.later_steps());
@@ -63,10 +64,10 @@ pub async fn plan(
         return decided;
     }
     let service = dossier.suspects.first().map_or(&brief.incident.service.name, |first| &first.service);
-    let mut founded = options.founded_on(service).into_iter();
+    let mut founded = options.supported_by_evidence(service).into_iter();
     while let Some(mut proposal) = founded.next() {
         if let Err(why) = planning::prepare(session.council, dossier, brief, &mut proposal).await {
-            options.rejected.push(Rejected { tool: proposal.tool, why });
+            options.rejected.push(Rejected { tool: proposal.tool, why: why.to_string() });
             continue;
         }
         let lesser = founded.as_slice().iter().map(|other| Rejected {
@@ -77,7 +78,7 @@ pub async fn plan(
         proposal.rejected.extend(lesser);
         match critic::review(session, dossier, &proposal).await {
             Ok(()) => return Ok(proposal),
-            Err(why) => options.rejected.push(Rejected { tool: proposal.tool, why }),
+            Err(why) => options.rejected.push(Rejected { tool: proposal.tool, why: why.to_string() }),
         }
     }
     let lack = match &brief.runbook {
@@ -94,7 +95,7 @@ pub async fn plan(
         .map(|it| format!("; {}: {}", it.tool, it.why));
     let why_not = [lack].into_iter().chain(passed_over).collect::<String>();
     session.say(Role::Strategist, &format!("No action: {why_not}."), 0.0, Vec::new());
-    Err(why_not)
+    Err(anyhow!(why_not))
 }
 
 fn announce(session: &mut Session, options: &Options, proposal: &mut Proposal, evidence: Vec<String>) {
@@ -117,22 +118,18 @@ async fn by_model(
     brief: &Brief,
     options: &mut Options<'_>,
     analysis: &Analysis,
-) -> Option<Result<Proposal, String>> {
+) -> Option<Result<Proposal>> {
     let council = session.council;
     let targets: Vec<&str> =
         dossier.services().into_iter().filter(|service| !dossier.about(service).is_empty()).collect();
-    let tools: std::collections::BTreeSet<&str> = targets.iter().flat_map(|target| options.open_on(target)).collect();
+    let tools: std::collections::BTreeSet<&str> =
+        targets.iter().flat_map(|target| options.untried_tools(target)).collect();
     let tools: Vec<_> =
         tools.into_iter().filter_map(|tool| Some((tool, council.tools.spec(tool)?))).take(MAX_TOOLS).collect();
     if tools.is_empty() {
         return None;
     }
-    let mut preface = format!(
-        "The analyst blames {} ({}): {}\nTools:\n",
-        quoted(&analysis.service, 100),
-        analysis.cause,
-        quoted(&analysis.statement, 300)
-    );
+    let mut preface = format!("{}Tools:\n", analysis.prompt_line());
     preface.extend(tools.iter().map(|(name, spec)| {
         format!("{name} ({} risk): {} params: {}\n", spec.risk, spec.description, spec.schema["properties"])
     }));
@@ -147,31 +144,36 @@ async fn by_model(
             if answer.tool == NO_TOOL {
                 return Ok((answer, Map::new(), Vec::new()));
             }
-            if !options.open_on(&answer.target).contains(&answer.tool.as_str()) {
-                return Err(format!("{} may not be used on {}", answer.tool, answer.target));
+            if !options.untried_tools(&answer.target).contains(&answer.tool.as_str()) {
+                bail!("{} may not be used on {}", answer.tool, answer.target);
             }
-            let text = Some(answer.params.trim()).filter(|text| !text.is_empty()).unwrap_or("{}");
-            let params = serde_json::from_str(text).map_err(|_| "params must be a JSON object, such as {}")?;
+            let text = if answer.params.trim().is_empty() { "{}" } else { answer.params.trim() };
+            let params =
+                serde_json::from_str(text).map_err(|_| anyhow!("params must be a JSON object, such as {{}}"))?;
             dossier.cite(&answer.evidence, &answer.target).map(|cited| (answer, params, cited))
         };
         let (answer, params, cited) = session.ask(question, check).await?;
         let rationale = session.clean(&answer.rationale);
         if answer.tool == NO_TOOL {
             session.say(Role::Strategist, &format!("No action: {rationale}"), answer.confidence, Vec::new());
-            return Some(Err(format!("the strategist chose no action: {rationale}")));
+            return Some(Err(anyhow!("the strategist chose no action: {rationale}")));
         }
         let mut proposal = options.propose(&answer.tool, &answer.target, params, Basis::Model, rationale);
         // Only where the evidence itself points can a model's choice run unasked.
         let is_first_suspect = dossier.suspects.first().is_none_or(|first| first.service == answer.target);
         let ceiling = if is_first_suspect { 1.0 } else { EVEN_CHANCE };
-        proposal.confidence = [answer.confidence, ceiling]
-            .into_iter()
-            .chain(analysis.by_model.then_some(analysis.confidence))
-            .fold(proposal.confidence, f64::min);
+        proposal.confidence = proposal.confidence.min(answer.confidence).min(ceiling);
+        if analysis.by_model {
+            proposal.confidence = proposal.confidence.min(analysis.confidence);
+        }
         if let Err(why) = planning::prepare(council, dossier, brief, &mut proposal).await {
-            preface +=
-                &format!("{} cannot be done on {}: {}\n", answer.tool, quoted(&answer.target, 100), quoted(&why, 200));
-            options.rejected.push(Rejected { tool: answer.tool, why });
+            preface += &format!(
+                "{} cannot be done on {}: {}\n",
+                answer.tool,
+                quoted(&answer.target, 100),
+                quoted(&why.to_string(), 200)
+            );
+            options.rejected.push(Rejected { tool: answer.tool, why: why.to_string() });
             continue;
         }
         announce(session, options, &mut proposal, cited);
@@ -181,9 +183,13 @@ async fn by_model(
             .map(|(name, _)| Rejected { tool: name.to_string(), why: "not chosen".into() });
         proposal.rejected.extend(others);
         let Err(why) = critic::review(session, dossier, &proposal).await else { return Some(Ok(proposal)) };
-        preface +=
-            &format!("The critic refused {} on {}: {}\n", answer.tool, quoted(&answer.target, 100), quoted(&why, 200));
-        options.rejected.push(Rejected { tool: answer.tool, why });
+        preface += &format!(
+            "The critic refused {} on {}: {}\n",
+            answer.tool,
+            quoted(&answer.target, 100),
+            quoted(&why.to_string(), 200)
+        );
+        options.rejected.push(Rejected { tool: answer.tool, why: why.to_string() });
     }
     session.fall_back("the critic refused each of the model's proposals".into());
     None

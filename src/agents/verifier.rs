@@ -55,7 +55,7 @@ pub async fn predict(session: &mut Session<'_>, dossier: &Dossier<'_>, proposal:
     let preface = critic::describe(session.council, proposal);
     let fields = json!({"statement": text_field(), "recovers": {"type": "boolean"}, "confidence": fraction_field()});
     let question = Question { role: Role::Verifier, task: TASK, fields, facts: &|room| dossier.prompt(&preface, room) };
-    let answer = if session.council.debate { session.ask(question, Ok::<Answer, String>).await } else { None };
+    let answer = if session.council.debate { session.ask(question, anyhow::Ok::<Answer>).await } else { None };
     let Answer { statement, recovers, confidence } = answer.unwrap_or_else(|| from_evidence(dossier, proposal));
     session.say(Role::Verifier, &statement, confidence, Vec::new());
     Prediction { recovers, statement: session.clean(&statement) }

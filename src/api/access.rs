@@ -9,7 +9,7 @@ use axum::middleware::Next;
 use axum::response::Response;
 use serde::Deserialize;
 
-use super::{Api, Failure};
+use super::{Api, ApiError};
 use crate::domain::{Problems, Secret};
 use crate::ingest::bearer_or_basic;
 use crate::ingest::listener::InPlainText;
@@ -18,7 +18,7 @@ use crate::signal::words;
 words!(
     /// `Agent` may use MCP and nothing else, and `Deploy` only the routes of deploys. Each of the others may do all that those before it may.
     #[derive(PartialOrd, Ord)]
-    Role { Agent = "agent", Deploy = "deploy", #[default] View = "view", Approve = "approve", Admin = "admin" }
+    TokenRole { Agent = "agent", Deploy = "deploy", #[default] View = "view", Approve = "approve", Admin = "admin" }
 );
 
 #[derive(Debug, Clone, Deserialize)]
@@ -26,7 +26,7 @@ words!(
 pub struct TokenSettings {
     token: Secret,
     #[serde(default)]
-    role: Role,
+    role: TokenRole,
 }
 
 impl TokenSettings {
@@ -53,7 +53,7 @@ pub struct Access {
 pub struct Caller {
     /// `None` for the daemon's own token, whose holder says who they are.
     pub name: Option<String>,
-    role: Role,
+    role: TokenRole,
 }
 
 impl Access {
@@ -65,49 +65,51 @@ impl Access {
         Access { admin, named: Box::new(named), allows_plain_text }
     }
 
-    fn identify(&self, headers: &HeaderMap) -> Result<Caller, &'static str> {
-        match (self.named)().iter().find(|(_, it)| bearer_or_basic(it.token.expose(), headers).is_ok()) {
-            Some((name, token)) => Ok(Caller { name: Some(name.clone()), role: token.role }),
-            None => bearer_or_basic(self.admin.expose(), headers).map(|()| Caller { name: None, role: Role::Admin }),
+    fn identify(&self, headers: &HeaderMap) -> Result<Caller, ApiError> {
+        let named = (self.named)();
+        if let Some((name, token)) = named.iter().find(|(_, it)| bearer_or_basic(it.token.expose(), headers).is_ok()) {
+            return Ok(Caller { name: Some(name.clone()), role: token.role });
         }
+        bearer_or_basic(self.admin.expose(), headers)
+            .map_err(|error| ApiError(StatusCode::UNAUTHORIZED, format!("{error:#}")))?;
+        Ok(Caller { name: None, role: TokenRole::Admin })
     }
 }
 
 /// Whatever is not listed needs `admin`.
-pub(super) fn role_needed(method: &Method, path: &str) -> Role {
-    let Some(route) = path.strip_prefix("/api/v1/") else { return Role::Admin };
+pub(super) fn role_needed(method: &Method, path: &str) -> TokenRole {
+    let Some(route) = path.strip_prefix("/api/v1/") else { return TokenRole::Admin };
     if route.split('/').next() == Some("deploys") {
-        return Role::Deploy;
+        return TokenRole::Deploy;
     }
     if method == Method::GET || method == Method::HEAD {
-        return Role::View;
+        return TokenRole::View;
     }
     match route.split('/').collect::<Vec<_>>().as_slice() {
         ["incidents", _, "approve" | "deny" | "ack" | "close" | "rate" | "retry" | "run"]
         | ["pause" | "silences"]
-        | ["silences", _, "remove"] => Role::Approve,
-        _ => Role::Admin,
+        | ["silences", _, "remove"] => TokenRole::Approve,
+        _ => TokenRole::Admin,
     }
 }
 
-pub(super) async fn guard(State(api): State<Arc<Api>>, mut request: Request, next: Next) -> Result<Response, Failure> {
+pub(super) async fn guard(State(api): State<Arc<Api>>, mut request: Request, next: Next) -> Result<Response, ApiError> {
     if request.headers().contains_key("origin") {
-        return Err(Failure(StatusCode::FORBIDDEN, "a request from a web page (one with Origin) is refused".into()));
+        return Err(ApiError(StatusCode::FORBIDDEN, "a request from a web page (one with Origin) is refused".into()));
     }
     if request.extensions().get::<InPlainText>().is_some() && !api.access.allows_plain_text {
         let problem =
             "a token from another machine needs TLS: set listen.tls, or listen.allow_plain_admin behind a proxy";
-        return Err(Failure(StatusCode::FORBIDDEN, problem.into()));
+        return Err(ApiError(StatusCode::FORBIDDEN, problem.into()));
     }
-    let caller =
-        api.access.identify(request.headers()).map_err(|problem| Failure(StatusCode::UNAUTHORIZED, problem.into()))?;
+    let caller = api.access.identify(request.headers())?;
     let needed = role_needed(request.method(), request.uri().path());
-    let is_agent_at_mcp = caller.role == Role::Agent && request.uri().path().trim_end_matches('/') == "/mcp";
+    let is_agent_at_mcp = caller.role == TokenRole::Agent && request.uri().path().trim_end_matches('/') == "/mcp";
     // One who may only look does not announce.
-    let is_a_viewers_mark = caller.role == Role::View && request.method() == Method::POST;
+    let is_a_viewers_mark = caller.role == TokenRole::View && request.method() == Method::POST;
     if (caller.role < needed || is_a_viewers_mark) && !is_agent_at_mcp {
         let problem = format!("this needs the role `{needed}`, and the token has `{}`", caller.role);
-        return Err(Failure(StatusCode::FORBIDDEN, problem));
+        return Err(ApiError(StatusCode::FORBIDDEN, problem));
     }
     request.extensions_mut().insert(caller);
     Ok(next.run(request).await)

@@ -3,6 +3,7 @@
 use serde::Deserialize;
 use serde_json::{Map, Value as Json, json};
 
+use crate::domain::{FieldError, one_line};
 use crate::signal::{Redactor, clip};
 
 pub const MAX_NAME_BYTES: usize = 256;
@@ -24,24 +25,26 @@ pub struct Run {
     pub note: String,
 }
 
-pub fn read_name(field: &str, name: &str, redactor: &Redactor) -> Result<String, String> {
-    if name.len() > MAX_NAME_BYTES || name.trim().contains(char::is_control) {
-        return Err(format!("{field}: must be one line of {MAX_NAME_BYTES} bytes at most"));
-    }
-    Ok(redactor.identifier(name.trim()).into_owned())
+#[derive(Debug, thiserror::Error)]
+pub enum ParamsError {
+    #[error("params: may be {} bytes at most", MAX_PARAMS_BYTES)]
+    TooLarge,
+    /// `key` is redacted.
+    #[error("params.{key}: looks like a secret or personal data, which the audit log cannot hold")]
+    Sensitive { key: String },
+}
+
+pub fn read_name(field: &'static str, name: &str, redactor: &Redactor) -> Result<String, FieldError> {
+    Ok(redactor.identifier(one_line(field, name, MAX_NAME_BYTES)?).into_owned())
 }
 
 /// The log must hold exactly what is run, so a redacted copy would not do.
-pub fn check_params(params: &Map<String, Json>, redactor: &Redactor) -> Result<(), String> {
+pub fn check_params(params: &Map<String, Json>, redactor: &Redactor) -> Result<(), ParamsError> {
     if json!(params).to_string().len() > MAX_PARAMS_BYTES {
-        return Err(format!("params: may be {MAX_PARAMS_BYTES} bytes at most"));
+        return Err(ParamsError::TooLarge);
     }
     match params.iter().find(|(key, value)| is_sensitive(key, value, redactor)) {
-        Some((key, _)) => {
-            let key = redactor.text(key);
-            let key = clip(&key, MAX_NAME_BYTES);
-            Err(format!("params.{key}: looks like a secret or personal data, which the audit log cannot hold"))
-        }
+        Some((key, _)) => Err(ParamsError::Sensitive { key: clip(&redactor.text(key), MAX_NAME_BYTES).into() }),
         None => Ok(()),
     }
 }
@@ -64,7 +67,7 @@ pub fn typed(mut params: Map<String, Json>, schema: &Json) -> Map<String, Json> 
         let property = &schema["properties"][name];
         let takes_text =
             property["type"] == "string" || property["enum"].as_array().is_some_and(|it| it.contains(value));
-        if let Some(parsed) = value.as_str().filter(|_| !takes_text).and_then(|text| serde_json::from_str(text).ok()) {
+        if !takes_text && let Some(parsed) = value.as_str().and_then(|text| serde_json::from_str(text).ok()) {
             *value = parsed;
         }
     }

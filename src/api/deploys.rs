@@ -9,7 +9,7 @@ use axum::http::StatusCode;
 use bytes::Bytes;
 use serde::Deserialize;
 
-use super::{Api, Failure, bad_request, services};
+use super::{Api, ApiError, bad_request, services};
 use crate::clock;
 use crate::domain::{Deploy, Mark, ServiceOverview};
 use crate::signal::{Place, ServiceId};
@@ -25,7 +25,7 @@ pub struct Wanted {
 }
 
 /// The one that runs there. A pipeline must never be given the verdict of another place.
-async fn service_at(api: &Api, wanted: &ServiceId) -> Result<Option<ServiceOverview>, Failure> {
+async fn service_at(api: &Api, wanted: &ServiceId) -> Result<Option<ServiceOverview>, ApiError> {
     let mut fitting = services::ask(api, Some(&wanted.name)).await?;
     fitting.retain(|it| it.service.fits(wanted));
     let is_heard = |it: &ServiceOverview| !it.last_heard.is_unset();
@@ -53,7 +53,7 @@ pub async fn show(
     State(api): State<Arc<Api>>,
     Path(name): Path<String>,
     Query(wanted): Query<Wanted>,
-) -> Result<Json<Deploy>, Failure> {
+) -> Result<Json<Deploy>, ApiError> {
     let service = ServiceId::new(name.trim(), wanted.place);
     let version = wanted.version.map(|version| api.redactor.text(version.trim()).into_owned());
     let found = service_at(&api, &service).await?;
@@ -63,11 +63,12 @@ pub async fn show(
 }
 
 /// It answers once detection has the mark, so that a question which follows is not answered with an earlier deploy.
-pub async fn mark(State(api): State<Arc<Api>>, body: Bytes) -> Result<Json<Deploy>, Failure> {
-    let unavailable = |problem: String| Failure(StatusCode::SERVICE_UNAVAILABLE, problem);
+pub async fn mark(State(api): State<Arc<Api>>, body: Bytes) -> Result<Json<Deploy>, ApiError> {
+    let unavailable = |problem: String| ApiError(StatusCode::SERVICE_UNAVAILABLE, problem);
     let mark = Mark::read(&body, &api.redactor).map_err(bad_request)?;
     let service = service_at(&api, &mark.service_id()).await?.map_or(mark.service_id(), |known| known.service);
-    let (sent_at, batches) = (clock::now(), api.door.seal(&[mark.signal(&service.place)]));
+    let sent_at = clock::now();
+    let batches = api.door.seal(&[mark.signal(&service.place)]);
     api.door.store(None, &batches).await.map_err(|error| unavailable(error.to_string()))?;
     for _ in 0..MAX_LOOKS {
         let found = service_at(&api, &service).await?.filter(|it| it.last_changed >= sent_at);

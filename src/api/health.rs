@@ -10,7 +10,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use tokio_util::sync::CancellationToken;
 
-use super::Failure;
+use super::ApiError;
 use crate::bus::Bus;
 use crate::counters::Counters;
 
@@ -40,7 +40,11 @@ impl Health {
 
     pub fn set_reading(&self, partition: u16, is_reading: bool) {
         let unread = &mut self.roles().unread_partitions;
-        let _ = if is_reading { unread.remove(&partition) } else { unread.insert(partition) };
+        if is_reading {
+            unread.remove(&partition);
+        } else {
+            unread.insert(partition);
+        }
     }
 
     pub fn set_responding(&self, is_responding: bool) {
@@ -58,16 +62,16 @@ impl Health {
     }
 
     /// Why it is not ready.
-    pub fn trouble(&self) -> Option<&'static str> {
+    pub fn why_not_ready(&self) -> Option<&'static str> {
         let roles = self.roles();
-        let troubles = [
+        let reasons = [
             (self.stop.is_cancelled(), "stopping"),
             (!roles.unread_partitions.is_empty(), "detection cannot read the bus"),
             (roles.responding == Some(false), "the responder is waiting for the bus"),
             (!self.bus.is_ready(), "the bus is not available"),
             (self.counters.audit_failing.get() != 0, "the audit log cannot be written"),
         ];
-        troubles.into_iter().find(|(applies, _)| *applies).map(|(_, why)| why)
+        reasons.into_iter().find(|(applies, _)| *applies).map(|(_, why)| why)
     }
 }
 
@@ -75,7 +79,7 @@ impl Health {
 pub fn open_routes(health: Arc<Health>) -> Router {
     let unknown = |State(health): State<Arc<Health>>| async move {
         let hint = if health.roles().responding.is_none() { " on this node; the API is on the responder" } else { "" };
-        Failure(StatusCode::NOT_FOUND, format!("there is no such route{hint}"))
+        ApiError(StatusCode::NOT_FOUND, format!("there is no such route{hint}"))
     };
     Router::new()
         .route("/healthz", get(|| async { "ok\n" }))
@@ -86,13 +90,13 @@ pub fn open_routes(health: Arc<Health>) -> Router {
 }
 
 async fn ready(State(health): State<Arc<Health>>) -> (StatusCode, String) {
-    match health.trouble() {
+    match health.why_not_ready() {
         Some(why) => (StatusCode::SERVICE_UNAVAILABLE, format!("{why}\n")),
         None => (StatusCode::OK, "ready\n".into()),
     }
 }
 
-async fn metrics(State(health): State<Arc<Health>>) -> Result<Response, Failure> {
+async fn metrics(State(health): State<Arc<Health>>) -> Result<Response, ApiError> {
     let text = health.counters.render().map_err(anyhow::Error::from)?;
     Ok(([("content-type", "application/openmetrics-text; version=1.0.0; charset=utf-8")], text).into_response())
 }

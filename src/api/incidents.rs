@@ -10,8 +10,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::access::Caller;
-use super::{Api, Failure, bad_request, calls};
-use crate::domain::{Effect, Incident, IncidentId, Injection, ToolCall, did_you_mean};
+use super::{Api, ApiError, bad_request, calls};
+use crate::domain::{Incident, IncidentId, Injection, ToolCall, did_you_mean};
 use crate::respond::{Input, Order, Reply, Request};
 use crate::signal::{Redactor, from_json};
 
@@ -24,7 +24,10 @@ pub struct Listing {
     limit: Option<u32>,
 }
 
-pub async fn list(State(api): State<Arc<Api>>, Query(listing): Query<Listing>) -> Result<Json<Vec<Incident>>, Failure> {
+pub async fn list(
+    State(api): State<Arc<Api>>,
+    Query(listing): Query<Listing>,
+) -> Result<Json<Vec<Incident>>, ApiError> {
     let limit = listing.limit.unwrap_or(1000).min(MAX_LISTED);
     let incidents = api.reader.read(move |reader| reader.incidents(listing.open, limit)).await?;
     Ok(Json(incidents.into_iter().map(|incident| without_secrets(incident, &api.redactor)).collect()))
@@ -38,23 +41,26 @@ pub fn without_secrets(mut incident: Incident, redactor: &Redactor) -> Incident 
         proposal.params = redactor.params(&proposal.params);
         if let Some(plan) = &mut proposal.plan {
             plan.preview = redactor.text(&plan.preview).into_owned();
-            std::iter::once(&mut plan.effect).chain(plan.undo.as_mut()).for_each(Effect::hide_values);
+            plan.effect.hide_values();
+            if let Some(undo) = &mut plan.undo {
+                undo.hide_values();
+            }
         }
     }
     incident
 }
 
-pub async fn find(api: &Api, id: IncidentId) -> Result<Incident, Failure> {
+pub async fn find(api: &Api, id: IncidentId) -> Result<Incident, ApiError> {
     let incident = api.reader.read(move |reader| reader.incident(id)).await?;
     let incident = incident.map(|incident| without_secrets(incident, &api.redactor));
-    incident.ok_or_else(|| Failure(StatusCode::NOT_FOUND, format!("there is no incident {id}")))
+    incident.ok_or_else(|| ApiError(StatusCode::NOT_FOUND, format!("there is no incident {id}")))
 }
 
-pub fn parse_id(text: &str) -> Result<IncidentId, Failure> {
-    text.parse().map_err(|problem| Failure(StatusCode::NOT_FOUND, format!("there is no such incident; {problem}")))
+pub fn parse_id(text: &str) -> Result<IncidentId, ApiError> {
+    text.parse().map_err(|problem| ApiError(StatusCode::NOT_FOUND, format!("there is no such incident; {problem}")))
 }
 
-pub async fn show(State(api): State<Arc<Api>>, Path(id): Path<String>) -> Result<Json<Value>, Failure> {
+pub async fn show(State(api): State<Arc<Api>>, Path(id): Path<String>) -> Result<Json<Value>, ApiError> {
     let id = parse_id(&id)?;
     let mut shown = json!(find(&api, id).await?);
     let entries = api.reader.read(move |reader| reader.entries_of(id)).await?;
@@ -66,7 +72,7 @@ pub async fn inject(
     State(api): State<Arc<Api>>,
     Extension(caller): Extension<Caller>,
     body: Bytes,
-) -> Result<Json<Value>, Failure> {
+) -> Result<Json<Value>, ApiError> {
     let injection = Injection { by: caller.name, ..Injection::read(&body, &api.redactor).map_err(bad_request)? };
     send(&api, Input::Inject { injection, delivery: None }).await
 }
@@ -76,20 +82,20 @@ pub async fn order_on_incident(
     caller: Extension<Caller>,
     Path((id, verb)): Path<(String, String)>,
     body: Bytes,
-) -> Result<Json<Value>, Failure> {
+) -> Result<Json<Value>, ApiError> {
     let make = match verb.as_str() {
         "approve" => Order::Approve,
         "deny" => Order::Deny,
         "ack" => Order::Acknowledge,
         "rate" => {
             let rating = request(&api, &body)?.rating;
-            let rating = rating.ok_or_else(|| bad_request("rating: expected correct, partial or incorrect".into()))?;
+            let rating = rating.ok_or_else(|| bad_request("rating: expected correct, partial or incorrect"))?;
             return order(api, caller, Order::Rate(parse_id(&id)?, rating), body).await;
         }
         "close" => Order::Close,
         "retry" => Order::Retry,
         _ => {
-            return Err(Failure(StatusCode::NOT_FOUND, "expected approve, deny, ack, close, rate or retry".into()));
+            return Err(ApiError(StatusCode::NOT_FOUND, "expected approve, deny, ack, close, rate or retry".into()));
         }
     };
     order(api, caller, make(parse_id(&id)?), body).await
@@ -101,11 +107,13 @@ pub async fn run(
     Extension(caller): Extension<Caller>,
     Path(id): Path<String>,
     body: Bytes,
-) -> Result<Json<Value>, Failure> {
+) -> Result<Json<Value>, ApiError> {
     let calls::Run { tool, target, params, by, note } = from_json(&body, &api.redactor).map_err(bad_request)?;
-    let (incident, tools) = (find(&api, parse_id(&id)?).await?, api.council().tools.clone());
+    let incident = find(&api, parse_id(&id)?).await?;
+    let tools = api.council().tools.clone();
     let name = |field, name: &str| calls::read_name(field, name, &api.redactor).map_err(bad_request);
-    let (tool, target) = (name("tool", &tool)?, name("target", target.as_ref().unwrap_or(&incident.service.name))?);
+    let tool = name("tool", &tool)?;
+    let target = name("target", target.as_ref().unwrap_or(&incident.service.name))?;
     let Some(spec) = tools.spec(&tool) else {
         let hint = did_you_mean(&tool, tools.specs().map(|(name, _)| name.as_str()));
         return Err(bad_request(format!("there is no tool named {tool}{hint}")));
@@ -119,12 +127,13 @@ pub async fn run(
         return Err(bad_request(format!("the params do not fit: {}", api.redactor.text(&misfit))));
     }
     let Request { by, note, .. } = signed(&api, &caller, Request { by, note, ..Request::default() });
-    let (target, incident) = (incident.service.sibling(&target), Some(incident.id));
+    let target = incident.service.sibling(&target);
+    let incident = Some(incident.id);
     let call = ToolCall { tool, target, params, reason: note, incident, by: Some(by), is_a_persons: true };
     send(&api, Input::Call(call)).await
 }
 
-fn request(api: &Api, body: &[u8]) -> Result<Request, Failure> {
+fn request(api: &Api, body: &[u8]) -> Result<Request, ApiError> {
     if body.is_empty() { Ok(Request::default()) } else { from_json(body, &api.redactor).map_err(bad_request) }
 }
 
@@ -133,7 +142,7 @@ pub async fn order(
     Extension(caller): Extension<Caller>,
     order: Order,
     body: Bytes,
-) -> Result<Json<Value>, Failure> {
+) -> Result<Json<Value>, ApiError> {
     let request = request(&api, &body)?;
     send(&api, Input::Order(order, signed(&api, &caller, request))).await
 }
@@ -143,15 +152,16 @@ pub fn signed(api: &Api, caller: &Caller, request: Request) -> Request {
     Request { by: caller.name.clone().unwrap_or(request.by), ..request }.fit_for_log(&api.redactor)
 }
 
-pub async fn send(api: &Api, input: Input) -> Result<Json<Value>, Failure> {
-    let conflict = |problem| Err(Failure(StatusCode::CONFLICT, problem));
-    match api.mailbox.send(input).await.map_err(|problem| Failure(StatusCode::SERVICE_UNAVAILABLE, problem))? {
+pub async fn send(api: &Api, input: Input) -> Result<Json<Value>, ApiError> {
+    let conflict = |problem| Err(ApiError(StatusCode::CONFLICT, problem));
+    let reply = api.mailbox.send(input).await;
+    match reply.map_err(|error| ApiError(StatusCode::SERVICE_UNAVAILABLE, error.to_string()))? {
         Reply::Done => Ok(Json(json!({"ok": true}))),
         Reply::Incident(id) => Ok(Json(json!(find(api, id).await?))),
         Reply::Silence(silence) => Ok(Json(json!(silence))),
         Reply::Key(key) => Ok(Json(json!({"key": key}))),
         Reply::NotOpen(id) => conflict(format!("{} is resolved already", find(api, id).await?.id)),
-        Reply::NoSilence(id) => Err(Failure(StatusCode::NOT_FOUND, format!("there is no silence {id}"))),
+        Reply::NoSilence(id) => Err(ApiError(StatusCode::NOT_FOUND, format!("there is no silence {id}"))),
         Reply::Refused(refusal) => conflict(refusal.to_string()),
     }
 }
@@ -160,7 +170,7 @@ pub async fn send(api: &Api, input: Input) -> Result<Json<Value>, Failure> {
 mod tests {
     use super::*;
     use crate::domain::{
-        Approval, Attempt, ClusterChange, FileChange, ForgeChange, Plan, Proposal, PullBranch, Workload,
+        Approval, Attempt, ClusterChange, Effect, FileChange, ForgeChange, Plan, Proposal, PullBranch, Workload,
     };
 
     fn served(plan: Plan) -> String {
@@ -180,7 +190,8 @@ mod tests {
         let after = json!({"spec": {"env": [password]}});
         let object = Workload::try_from("shop/cart".to_string()).unwrap().object();
         let change = ClusterChange::between(object, &before, &after);
-        let (undo, preview) = (change.undo(&before, &after), change.preview());
+        let undo = change.undo(&before, &after);
+        let preview = change.preview();
         let text = served(Plan::new(Effect::Cluster(Box::new(change)), Some(Effect::Cluster(Box::new(undo))), preview));
         assert!(text.contains("DB_PASSWORD") && !text.contains("hunter2") && !text.contains("oncall@"), "{text}");
     }

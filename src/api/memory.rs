@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::access::Caller;
 use super::incidents::{find, order, parse_id};
-use super::{Api, Failure};
+use super::{Api, ApiError};
 use crate::domain::Exchange;
 use crate::respond::Order;
 
@@ -26,7 +26,7 @@ pub struct Search {
 pub async fn search(
     State(api): State<Arc<Api>>,
     Query(Search { q, limit }): Query<Search>,
-) -> Result<Json<Value>, Failure> {
+) -> Result<Json<Value>, ApiError> {
     let limit = limit.unwrap_or(50).min(MAX_LISTED);
     let passages = api
         .council()
@@ -47,11 +47,11 @@ pub async fn forget(
     caller: Extension<Caller>,
     Path(id): Path<String>,
     body: Bytes,
-) -> Result<Json<Value>, Failure> {
+) -> Result<Json<Value>, ApiError> {
     order(api, caller, Order::Forget(parse_id(&id)?), body).await
 }
 
-pub async fn exchanges(State(api): State<Arc<Api>>, Path(id): Path<String>) -> Result<Json<Vec<Exchange>>, Failure> {
+pub async fn exchanges(State(api): State<Arc<Api>>, Path(id): Path<String>) -> Result<Json<Vec<Exchange>>, ApiError> {
     let id = find(&api, parse_id(&id)?).await?.id;
     Ok(Json(api.reader.read(move |reader| reader.exchanges(id)).await?))
 }

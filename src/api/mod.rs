@@ -14,6 +14,7 @@ mod silences;
 mod status;
 mod streams;
 
+use std::fmt::Display;
 use std::sync::Arc;
 
 use axum::body::to_bytes;
@@ -63,22 +64,22 @@ impl Api {
     }
 }
 
-struct Failure(StatusCode, String);
+struct ApiError(StatusCode, String);
 
-impl IntoResponse for Failure {
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         (self.0, Json(serde_json::json!({"error": self.1}))).into_response()
     }
 }
 
-impl From<anyhow::Error> for Failure {
-    fn from(error: anyhow::Error) -> Failure {
-        Failure(StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}"))
+impl From<anyhow::Error> for ApiError {
+    fn from(error: anyhow::Error) -> ApiError {
+        ApiError(StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}"))
     }
 }
 
-fn bad_request(problem: String) -> Failure {
-    Failure(StatusCode::BAD_REQUEST, problem)
+fn bad_request(problem: impl Display) -> ApiError {
+    ApiError(StatusCode::BAD_REQUEST, format!("{problem:#}"))
 }
 
 /// axum refuses a bad query, path or body in plain text. This gives those the shape of every other error.
@@ -89,7 +90,7 @@ async fn rejection_as_json(response: Response) -> Response {
         return response;
     }
     let text = to_bytes(response.into_body(), MAX_REJECTION_BYTES).await.unwrap_or_default();
-    Failure(status, String::from_utf8_lossy(&text).into_owned()).into_response()
+    ApiError(status, String::from_utf8_lossy(&text).into_owned()).into_response()
 }
 
 pub fn routes(api: Api) -> Router {

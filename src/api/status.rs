@@ -6,8 +6,9 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::State;
 
-use super::{Api, Failure};
+use super::{Api, ApiError};
 use crate::clock;
+use crate::counters::WatchState;
 use crate::domain::IncidentId;
 use crate::incident::Cooldown;
 use crate::report::{Connection, Cooling, Open, Source, Status};
@@ -16,7 +17,7 @@ use crate::signal::Time;
 /// Of the open incidents, and of the cooldowns, the newest.
 const MAX_LISTED: usize = 1000;
 
-pub async fn status(State(api): State<Arc<Api>>) -> Result<Json<Status>, Failure> {
+pub async fn status(State(api): State<Arc<Api>>) -> Result<Json<Status>, ApiError> {
     let (detection, unanswered_partitions) = api.detection.status().await;
     let open = api.reader.read(|reader| reader.incidents(true, MAX_LISTED as u32)).await?;
     let cooldowns = api.reader.read(|reader| reader.cooldowns()).await?;
@@ -43,7 +44,8 @@ pub async fn status(State(api): State<Arc<Api>>) -> Result<Json<Status>, Failure
 
 fn connections(api: &Api) -> Vec<Connection> {
     let connection = |name: &str, ok: bool, detail: &str| Connection { name: name.into(), ok, detail: detail.into() };
-    let (bus, can_write) = (&api.health.bus, api.counters.audit_failing.get() == 0);
+    let bus = &api.health.bus;
+    let can_write = api.counters.audit_failing.get() == 0;
     let mut all = vec![connection("audit log", can_write, if can_write { "writable" } else { "cannot be written" })];
     all.push(match bus.nats() {
         Some(_) => connection("nats", bus.is_ready(), if bus.is_ready() { "connected" } else { "not connected" }),
@@ -56,8 +58,8 @@ fn connections(api: &Api) -> Vec<Connection> {
         None => connection("settings", true, "in force"),
     });
     all.extend(api.counters.watch().map(|state| match state {
-        Ok(()) => connection("kubernetes", true, "watched"),
-        Err(problem) => connection("kubernetes", false, &api.redactor.text(&problem)),
+        WatchState::Complete => connection("kubernetes", true, "watched"),
+        WatchState::Failing(problem) => connection("kubernetes", false, &api.redactor.text(&problem)),
     }));
     for (name, outcome) in api.counters.last_notified() {
         all.push(connection(&format!("notify.{name}"), outcome == "sent", &format!("its last message was {outcome}")));
@@ -69,7 +71,8 @@ fn connections(api: &Api) -> Vec<Connection> {
 fn cooling(cooldowns: Vec<Cooldown>, now: Time) -> Vec<Cooling> {
     let mut by_incident = BTreeMap::<IncidentId, Cooling>::new();
     for Cooldown { until, incident, held, .. } in cooldowns.into_iter().filter(|cooldown| cooldown.until > now) {
-        let (service, rule) = (incident.service.clone(), incident.rule.clone());
+        let service = incident.service.clone();
+        let rule = incident.rule.clone();
         let new = Cooling { incident: incident.id, service, rule, until, held: 0 };
         let known = by_incident.entry(new.incident).or_insert(new);
         known.until = known.until.max(until);

@@ -11,7 +11,7 @@ use futures_util::{Stream, StreamExt, stream};
 use serde::Deserialize;
 use tokio::sync::broadcast::error::RecvError;
 
-use super::{Api, Failure, bad_request};
+use super::{Api, ApiError, bad_request};
 use crate::signal::{Batch, Signal};
 
 const PAGE: u32 = 256;
@@ -33,12 +33,12 @@ pub async fn events(
     State(api): State<Arc<Api>>,
     Query(start): Query<Start>,
     headers: HeaderMap,
-) -> Result<Response, Failure> {
+) -> Result<Response, ApiError> {
     let size = api.reader.read(|reader| reader.entry_count()).await?;
     let from = match headers.get("last-event-id").filter(|id| !id.is_empty()) {
         Some(id) => {
             let last = id.to_str().ok().and_then(|id| id.parse::<u64>().ok());
-            let last = last.ok_or_else(|| bad_request("Last-Event-ID: expected the seq of an Event".into()))?;
+            let last = last.ok_or_else(|| bad_request("Last-Event-ID: expected the seq of an Event"))?;
             // An id past the end is from a log that was replaced. Waiting for it would hide all that comes.
             last.saturating_add(1).min(size)
         }
@@ -56,9 +56,9 @@ pub async fn events(
 }
 
 /// Signals as detection sees them. A slow reader misses some, and holds nothing up.
-pub async fn signals(State(api): State<Arc<Api>>) -> Result<Response, Failure> {
+pub async fn signals(State(api): State<Arc<Api>>) -> Result<Response, ApiError> {
     let elsewhere = "this node does not detect; the Signals are on the NATS subjects `PREFIX.signals.>`";
-    let tap = api.signals.as_ref().ok_or_else(|| Failure(StatusCode::NOT_FOUND, elsewhere.into()))?;
+    let tap = api.signals.as_ref().ok_or_else(|| ApiError(StatusCode::NOT_FOUND, elsewhere.into()))?;
     let pages = stream::unfold(tap.subscribe(), |mut tap| async move {
         let events = match tap.recv().await {
             Ok(bytes) => {

@@ -44,7 +44,7 @@ pub enum Command {
 }
 
 pub fn run(options: &Options, command: Command) -> Result<()> {
-    let data_dir = options.whereabouts()?.data_dir;
+    let data_dir = options.daemon_location()?.data_dir;
     let print = |json: serde_json::Value, text: &str| {
         if options.json { output::json(&json) } else { output::line(text.trim_end()) }
     };
@@ -73,7 +73,8 @@ pub fn run(options: &Options, command: Command) -> Result<()> {
 
 fn verify(options: &Options, data_dir: &Path, key: Option<PathBuf>, checkpoint: Option<PathBuf>) -> Result<()> {
     let bad = |path: &Path, error: anyhow::Error| BadUsage(format!("{}: {}", path.display(), error.root_cause()));
-    let (reader, key_path) = (Reader::open(data_dir)?, key.unwrap_or_else(|| data_dir.join(FIRST_KEY)));
+    let reader = Reader::open(data_dir)?;
+    let key_path = key.unwrap_or_else(|| data_dir.join(FIRST_KEY));
     let key =
         files::read_text(&key_path).and_then(|text| PublicKey::parse(&text)).map_err(|error| bad(&key_path, error))?;
     let note = checkpoint

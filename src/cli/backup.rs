@@ -16,7 +16,7 @@ pub struct Arguments {
 }
 
 pub fn run(options: &Options, Arguments { to }: Arguments) -> Result<()> {
-    let note = back_up(&options.whereabouts()?.data_dir, &to)?;
+    let note = back_up(&options.daemon_location()?.data_dir, &to)?;
     let entries = Checkpoint::parse(&note)?.size;
     if options.json {
         return output::json(&json!({"path": to, "entries": entries, "checkpoint": note}));

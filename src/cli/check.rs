@@ -22,7 +22,9 @@ pub struct Arguments {
 
 pub fn run(options: &Options, arguments: Arguments) -> Result<()> {
     let settings = Settings::load(&options.sources());
-    if let (Err(bad), true) = (&settings, options.json) {
+    if options.json
+        && let Err(bad) = &settings
+    {
         output::json(&json!({"ok": false, "problems": bad.0}))?;
     }
     let settings = settings?;
@@ -51,7 +53,9 @@ pub fn run(options: &Options, arguments: Arguments) -> Result<()> {
             None => "The settings are valid, but no file was read: name one with --config.".into(),
         };
         output::line(format!("{verdict} Autonomy: {autonomy}; {counts}."))?;
-        settings.listen.plain_admin_notice().into_iter().try_for_each(|it| output::line(format!("Warning: {it}.")))?;
+        if let Some(notice) = settings.listen.plain_admin_notice() {
+            output::line(format!("Warning: {notice}."))?;
+        }
         for (what, result) in &tried {
             match result {
                 Ok(()) => output::line(format!("  ok      {what}"))?,

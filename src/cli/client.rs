@@ -14,7 +14,7 @@ use crate::clients::http;
 use crate::ingest::listener::ListenSettings;
 use crate::report::printable;
 use crate::respond::Request;
-use crate::settings::Whereabouts;
+use crate::settings::DaemonLocation;
 use crate::store::files;
 
 const TIMEOUT: Duration = Duration::from_secs(20);
@@ -51,9 +51,9 @@ pub struct Client {
 }
 
 /// A half-edited settings file must not stand between a person and `pause`, so flags can take its place.
-fn whereabouts(options: &Options) -> Result<Whereabouts> {
-    match (options.whereabouts(), &options.data_dir) {
-        (Err(_), Some(data_dir)) => Ok(Whereabouts { data_dir: data_dir.clone(), ..Whereabouts::default() }),
+fn daemon_location(options: &Options) -> Result<DaemonLocation> {
+    match (options.daemon_location(), &options.data_dir) {
+        (Err(_), Some(data_dir)) => Ok(DaemonLocation { data_dir: data_dir.clone(), ..DaemonLocation::default() }),
         (found, _) => found.context("cannot find the daemon without --data-dir, or --url and --token-file"),
     }
 }
@@ -62,7 +62,7 @@ pub fn daemon_url(options: &Options) -> Result<String> {
     let url = match &options.url {
         Some(url) => url.clone(),
         None => {
-            let Whereabouts { data_dir, listen } = whereabouts(options)?;
+            let DaemonLocation { data_dir, listen } = daemon_location(options)?;
             let configured = format!("http://{}", listen.admin.unwrap_or(ListenSettings::default().admin));
             files::read_text(&data_dir.join(files::ADMIN_URL)).unwrap_or(configured)
         }
@@ -82,7 +82,7 @@ fn read_token(options: &Options) -> Result<(String, PathBuf)> {
         let token = files::read_text(path).map_err(|error| BadUsage(format!("--token-file: {error:#}")))?;
         return Ok((token, path.clone()));
     }
-    let path = whereabouts(options)?.data_dir.join(files::ADMIN_TOKEN);
+    let path = daemon_location(options)?.data_dir.join(files::ADMIN_TOKEN);
     let token = files::read_text(&path).map_err(|error| {
         let advice = match error.root_cause().downcast_ref::<io::Error>().map(io::Error::kind) {
             Some(io::ErrorKind::PermissionDenied) => "Run this as the daemon's user, or give --token-file.",
@@ -95,7 +95,8 @@ fn read_token(options: &Options) -> Result<(String, PathBuf)> {
 
 impl Client {
     pub fn new(options: &Options) -> Result<Client> {
-        let (url, (token, token_file)) = (daemon_url(options)?, read_token(options)?);
+        let url = daemon_url(options)?;
+        let (token, token_file) = read_token(options)?;
         Ok(Client { url, token: token.trim().into(), token_file })
     }
 
@@ -155,7 +156,8 @@ mod tests {
 
         let by_folder = Options { data_dir: Some(dir.path().into()), ..bare() };
         assert_eq!(Client::new(&by_folder).unwrap().url, "http://127.0.0.1:1");
-        let (url, token_file) = (Some("http://127.0.0.1:2/".into()), Some(path(files::ADMIN_TOKEN)));
+        let url = Some("http://127.0.0.1:2/".into());
+        let token_file = Some(path(files::ADMIN_TOKEN));
         assert_eq!(Client::new(&Options { url, token_file, ..bare() }).unwrap().url, "http://127.0.0.1:2");
     }
 }

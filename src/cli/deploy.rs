@@ -70,9 +70,10 @@ pub async fn run(options: &Options, command: Command) -> Result<()> {
             let deploy = wait(options, &of, version.as_deref(), timeout).await?;
             let Deploy { service, version, verdict, measured, .. } = &deploy;
             // The exit code must be the verdict's, whatever becomes of the output.
-            let _ = match options.json {
-                true => output::json(&deploy),
-                false => output::line(printable(&format!("{verdict}: {service} {version}: {measured}"))),
+            let _ = if options.json {
+                output::json(&deploy)
+            } else {
+                output::line(printable(&format!("{verdict}: {service} {version}: {measured}")))
             };
             match verdict {
                 DeployVerdict::Pass => Ok(()),
@@ -90,7 +91,9 @@ async fn wait(options: &Options, of: &Service, version: Option<&str>, timeout: D
     query.extend_pairs([("environment", &of.environment), ("cluster", &of.cluster), ("namespace", &of.namespace)]);
     query.extend_pairs(version.map(|version| ("version", version)));
     let path = format!("/deploys/{}?{}", utf8_percent_encode(&of.service, NON_ALPHANUMERIC), query.finish());
-    let (began, fresh_from, mut told) = (Instant::now(), clock::now() - STALE_AFTER, String::new());
+    let began = Instant::now();
+    let fresh_from = clock::now() - STALE_AFTER;
+    let mut told = String::new();
     loop {
         // A restart may change the address.
         let asked = async { anyhow::Ok(Deploy::deserialize(Client::new(options)?.get(&path).await?)?) }.await;

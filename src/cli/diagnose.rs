@@ -58,7 +58,8 @@ pub fn run(options: &Options, mut arguments: Arguments) -> Result<()> {
         eprintln!("sentinel: the input has no Signals near {}", arguments.at);
     }
     let evidence = detector.evidence(&place, None);
-    let (mut diagnosis, mut turns) = (diagnose(&evidence, arguments.at), Vec::new());
+    let mut diagnosis = diagnose(&evidence, arguments.at);
+    let mut turns = Vec::new();
     ensure!(!diagnosis.failed, "the diagnosis broke off through an internal error");
     if arguments.model {
         // Files are no running system, so no tool is called for them.
@@ -81,7 +82,8 @@ pub(super) fn choose_place(
     detector: &Detector,
     how: fn(PlacePart) -> String,
 ) -> Result<Place, BadUsage> {
-    let (mut services, places) = (detector.heard_services(), detector.places());
+    let mut services = detector.heard_services();
+    let places = detector.places();
     services.retain(|service| service.place.narrows(&wanted));
     let there: Vec<_> = places.iter().filter(|place| place.narrows(&wanted)).collect();
     for part in Place::PARTS {

@@ -14,7 +14,8 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 pub async fn run(options: &Options) -> Result<()> {
     let url = client::daemon_url(options)?;
     let answer = client::reach(&url, http::request(Method::GET, &format!("{url}/readyz"))?.timeout(TIMEOUT)).await?;
-    let (ready, said) = (answer.status().is_success(), answer.text().await?);
+    let ready = answer.status().is_success();
+    let said = answer.text().await?;
     if options.json {
         output::json(&json!({"ready": ready, "detail": said.trim()}))?;
     } else if ready {

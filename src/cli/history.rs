@@ -3,7 +3,7 @@
 use std::str::FromStr;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use url::Url;
 
 use super::BadUsage;
@@ -26,11 +26,11 @@ enum Since {
 }
 
 impl FromStr for Since {
-    type Err = &'static str;
+    type Err = anyhow::Error;
 
-    fn from_str(text: &str) -> Result<Since, Self::Err> {
+    fn from_str(text: &str) -> Result<Since> {
         let ago = humantime::parse_duration(text).ok().map(Since::Ago);
-        ago.or(text.parse().ok().map(Since::At)).ok_or("expected a duration such as 7d, or a time with its zone")
+        ago.or(text.parse().ok().map(Since::At)).context("expected a duration such as 7d, or a time with its zone")
     }
 }
 

@@ -1,6 +1,6 @@
 //! `sentinel incident …`
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
@@ -9,7 +9,7 @@ use super::{Options, output};
 use crate::api::Run;
 use crate::clock;
 use crate::domain::{Event, Exchange, Exhibits, Incident, IncidentId, Injection, Rating, Severity, State};
-use crate::report::{Format, Story, Tone, printable};
+use crate::report::{Format, IncidentReport, Tone, printable};
 use crate::respond::Request;
 
 #[derive(clap::Subcommand)]
@@ -115,8 +115,9 @@ pub struct Inject {
     id: Option<String>,
 }
 
-fn name_and_value(text: &str) -> Result<(String, Json), &'static str> {
-    text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("expected ARG=VALUE")
+fn name_and_value(text: &str) -> Result<(String, Json)> {
+    let (name, value) = text.split_once('=').context("expected ARG=VALUE")?;
+    Ok((name.into(), value.into()))
 }
 
 pub async fn run(options: &Options, command: Command) -> Result<()> {
@@ -215,7 +216,7 @@ async fn show(options: &Options, client: &Client, id: IncidentId) -> Result<()> 
     let events = answer["events"].as_array().into_iter().flatten().filter_map(|event| Event::deserialize(event).ok());
     let events: Vec<Event> = events.collect();
     let exhibits = Exhibits::deserialize(client.get(&format!("/incidents/{id}/exhibits")).await?)?;
-    tell(&Story::new(&incident, &events, &exhibits, clock::now()))?;
+    tell(&IncidentReport::new(&incident, &events, &exhibits, clock::now()))?;
     if let Some(patch) = &incident.patch {
         output::heading("A patch, for a person to review")?;
         output::block(&format!("{}\n{}", patch.explanation, patch.diff))?;
@@ -233,37 +234,37 @@ async fn show(options: &Options, client: &Client, id: IncidentId) -> Result<()> 
     Ok(())
 }
 
-fn tell(story: &Story) -> Result<()> {
+fn tell(report: &IncidentReport) -> Result<()> {
     let quiet = |text: &str| output::paint(output::style(Tone::Quiet), text);
-    output::line(output::paint(output::style(story.tone).bold(), &headline(story.incident)))?;
-    output::line(quiet(&format!("{}. Opened {}, by {}.", story.outcome, story.opened, story.incident.rule)))?;
+    output::line(output::paint(output::style(report.tone).bold(), &headline(report.incident)))?;
+    output::line(quiet(&format!("{}. Opened {}, by {}.", report.outcome, report.opened, report.incident.rule)))?;
     output::line("")?;
-    let stages: Vec<_> = story.stages.iter().map(|spent| format!("{} {}", spent.stage, spent.took)).collect();
-    for (label, text) in story.summary.iter().cloned().chain([("Time spent", stages.join(", "))]) {
+    let stages: Vec<_> = report.stages.iter().map(|spent| format!("{} {}", spent.stage, spent.took)).collect();
+    for (label, text) in report.summary.iter().cloned().chain([("Time spent", stages.join(", "))]) {
         output::line(format!("{} {}", quiet(&format!("{label:<16}")), printable(&text)))?;
     }
-    if !story.charts.is_empty() {
+    if !report.charts.is_empty() {
         output::heading("Evidence")?;
-        for chart in &story.charts {
+        for chart in &report.charts {
             output::line(printable(&format!("{}: {}", chart.service, chart.title)))?;
             let spark = output::paint(output::style(Tone::Busy), &chart.spark);
             output::line(format!("  {spark}  {}\n  {}", quiet(&chart.course), chart.ruler))?;
         }
-        let marks: Vec<_> = story.marks.iter().map(|mark| format!("   {} {}", mark.badge, mark.label)).collect();
+        let marks: Vec<_> = report.marks.iter().map(|mark| format!("   {} {}", mark.badge, mark.label)).collect();
         output::line(quiet(&format!("! onset{}", marks.concat())))?;
     }
-    if let Some(diagnosis) = story.incident.diagnosis.as_ref().filter(|diagnosis| !diagnosis.suspects.is_empty()) {
+    if let Some(diagnosis) = report.incident.diagnosis.as_ref().filter(|diagnosis| !diagnosis.suspects.is_empty()) {
         output::heading("Suspects")?;
         super::diagnose::print(diagnosis)?;
     }
     output::heading("Timeline")?;
-    for moment in &story.timeline {
+    for moment in &report.timeline {
         let when = quiet(&format!("{:>5}  {} {:>9}", moment.seq, moment.clock, moment.offset));
         output::line(format!("{when}  {}", output::news(moment.topic, moment.tone, &moment.text)))?;
     }
-    if !story.rejected.is_empty() {
+    if !report.rejected.is_empty() {
         output::heading("Rejected alternatives")?;
-        output::table(["TOOL", "WHY"], story.rejected.iter().map(|it| [it.tool.clone(), it.why.clone()]))?;
+        output::table(["TOOL", "WHY"], report.rejected.iter().map(|it| [it.tool.clone(), it.why.clone()]))?;
     }
     Ok(())
 }

@@ -22,15 +22,17 @@ pub fn run(options: &Options, arguments: Arguments) -> Result<()> {
     }
     ensure!(!path.exists(), "{} exists already; name another file, or - to print the settings", path.display());
     let write = || {
-        path.parent().into_iter().try_for_each(std::fs::create_dir_all)?;
+        if let Some(parent) = path.parent() {
+            std::fs::create_dir_all(parent)?;
+        }
         std::fs::File::create_new(&path)?.write_all(STARTER.as_bytes())
     };
     write().with_context(|| format!("cannot write {}", path.display()))?;
-    match options.json {
-        true => output::json(&serde_json::json!({"written": path})),
-        false => output::line(format!(
-            "Wrote {0}. Edit it, then:\n  sentinel check --config {0}\n  sentinel run --config {0}",
-            path.display()
-        )),
+    if options.json {
+        return output::json(&serde_json::json!({"written": path}));
     }
+    output::line(format!(
+        "Wrote {0}. Edit it, then:\n  sentinel check --config {0}\n  sentinel run --config {0}",
+        path.display()
+    ))
 }

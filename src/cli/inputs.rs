@@ -9,8 +9,8 @@ use super::history::HistoryArguments;
 use super::{BadUsage, output};
 use crate::clock;
 use crate::domain::counted;
-use crate::ingest::history::Reader;
-use crate::ingest::input::{Input, Merge, Reading};
+use crate::ingest::history::HistorySink;
+use crate::ingest::input::{Input, InputReader, Merge};
 use crate::settings::Settings;
 use crate::signal::{Batch, Kind, Zone};
 use crate::store::files;
@@ -100,7 +100,7 @@ impl Inputs {
         let redactor = redactor(settings)?;
         if let Some(query) = self.history.query(settings)? {
             let progress = output::progress("Reading history", query.seconds());
-            let reader = Reader {
+            let reader = HistorySink {
                 redactor: &redactor,
                 service: &self.service,
                 progress: &|seconds| progress.inc(seconds),
@@ -111,7 +111,7 @@ impl Inputs {
         let progress =
             if show_progress { output::progress("Reading", total_bytes) } else { indicatif::ProgressBar::hidden() };
         let mut unread = 0;
-        let mut reading = Reading {
+        let mut reading = InputReader {
             redactor: &redactor,
             repositories: crate::ingest::repositories(&settings.service),
             service: &self.service,

@@ -1,6 +1,6 @@
 //! `sentinel kpi`
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 
 use super::{Options, output};
 use crate::clock;
@@ -18,18 +18,19 @@ pub struct Arguments {
     since: Option<Time>,
 }
 
-fn time_or_ago(text: &str) -> Result<Time, String> {
+fn time_or_ago(text: &str) -> Result<Time> {
     match humantime::parse_duration(text) {
         Ok(ago) => Ok(clock::now() - ago),
-        Err(_) => text.parse::<Time>().map_err(|problem| format!("{problem}, or a duration such as 7d")),
+        Err(_) => text.parse::<Time>().map_err(|problem| anyhow!("{problem}, or a duration such as 7d")),
     }
 }
 
 pub fn run(options: &Options, arguments: Arguments) -> Result<()> {
-    let reader = Reader::open(&options.whereabouts()?.data_dir)?;
+    let reader = Reader::open(&options.daemon_location()?.data_dir)?;
     let progress = output::progress("Reading", reader.entry_count()?);
     let mut kpis = Kpis::default();
-    let (mut from, mut unreadable) = (0, 0);
+    let mut from = 0;
+    let mut unreadable = 0;
     loop {
         let entries = reader.entries(from, PAGE)?;
         let Some(last) = entries.last() else { break };

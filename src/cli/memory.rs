@@ -62,8 +62,8 @@ pub async fn run(options: &Options, arguments: Arguments) -> Result<()> {
     if options.json {
         return output::json(&found);
     }
-    let (episodes, passages) =
-        (Vec::<Episode>::deserialize(&found["episodes"])?, Vec::<Passage>::deserialize(&found["passages"])?);
+    let episodes = Vec::<Episode>::deserialize(&found["episodes"])?;
+    let passages = Vec::<Passage>::deserialize(&found["passages"])?;
     let row = |it: &Episode| {
         [
             it.id.to_string(),
@@ -73,11 +73,13 @@ pub async fn run(options: &Options, arguments: Arguments) -> Result<()> {
             it.ending(),
         ]
     };
-    match episodes.is_empty() {
-        true => output::line("No episodes.")?,
-        false => output::table(["ID", "OPENED", "SERVICE", "RULE", "OUTCOME"], episodes.iter().map(row))?,
+    if episodes.is_empty() {
+        output::line("No episodes.")?;
+    } else {
+        output::table(["ID", "OPENED", "SERVICE", "RULE", "OUTCOME"], episodes.iter().map(row))?;
     }
-    passages.iter().try_for_each(|it| {
-        output::line(format!("\n{}\n  {}", printable(&format!("{} ({})", it.path, it.heading)), printable(&it.text)))
-    })
+    for it in &passages {
+        output::line(format!("\n{}\n  {}", printable(&format!("{} ({})", it.path, it.heading)), printable(&it.text)))?;
+    }
+    Ok(())
 }

@@ -33,7 +33,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 
-use crate::settings::{BadSettings, Settings, Sources, Whereabouts};
+use crate::settings::{BadSettings, DaemonLocation, Settings, Sources};
 
 /// Turns telemetry into a few incidents, fixes those it may, proves each fix, and signs the record.
 ///
@@ -155,8 +155,8 @@ impl Options {
         Ok(Settings::load(&self.sources())?)
     }
 
-    fn whereabouts(&self) -> Result<Whereabouts> {
-        Ok(Whereabouts::load(&self.sources())?)
+    fn daemon_location(&self) -> Result<DaemonLocation> {
+        Ok(DaemonLocation::load(&self.sources())?)
     }
 }
 

@@ -10,7 +10,8 @@ use crate::ingest::input::Merge;
 use crate::signal::{Batch, Signal};
 
 pub fn run(options: &Options, inputs: &Inputs) -> Result<()> {
-    let (settings, mut out) = (options.settings()?, BufWriter::new(std::io::stdout().lock()));
+    let settings = options.settings()?;
+    let mut out = BufWriter::new(std::io::stdout().lock());
     let mut print = |batch: &Batch| {
         Signal::all_in(batch).iter().try_for_each(|signal| Ok(writeln!(out, "{}", serde_json::to_string(signal)?)?))
     };

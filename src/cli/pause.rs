@@ -7,9 +7,11 @@ use super::{Options, output};
 
 pub async fn run(options: &Options, paused: bool, signed: &Signed) -> Result<()> {
     Client::new(options)?.post(if paused { "/pause" } else { "/resume" }, &signed.request()).await?;
-    match (options.json, paused) {
-        (true, _) => output::json(&serde_json::json!({"paused": paused})),
-        (false, true) => output::line("Paused: no action and no undo will start until `sentinel resume`."),
-        (false, false) => output::line("Resumed."),
+    if options.json {
+        output::json(&serde_json::json!({"paused": paused}))
+    } else if paused {
+        output::line("Paused: no action and no undo will start until `sentinel resume`.")
+    } else {
+        output::line("Resumed.")
     }
 }

@@ -25,7 +25,8 @@ struct Row {
 
 impl From<Incident> for Row {
     fn from(incident: Incident) -> Row {
-        let (title, resolved_at) = (incident.title(), incident.state.resolution().map(|resolution| resolution.at));
+        let title = incident.title();
+        let resolved_at = incident.state.resolution().map(|resolution| resolution.at);
         let Incident { opened_at, rule, service, services, severity, summary, .. } = incident;
         Row {
             opened_at,

@@ -35,12 +35,13 @@ pub fn run(options: &Options, arguments: Arguments) -> Result<()> {
     let load = Box::new(move || {
         let mut settings = Settings::load(&sources)?;
         if no_model {
-            (settings.llm, settings.embeddings) = (None, None);
+            settings.llm = None;
+            settings.embeddings = None;
         }
         Ok::<_, BadSettings>(settings)
     });
     let settings = load()?;
-    let roles = Roles::new(&roles, &partitions, &settings).map_err(BadUsage)?;
+    let roles = Roles::new(&roles, &partitions, &settings).map_err(|error| BadUsage(error.to_string()))?;
     daemon::start_log();
     block_on(daemon::run(settings, Launch { roles, accept_log, repartition, load }))
 }

@@ -20,7 +20,10 @@ pub async fn run(options: &Options, name: Option<String>) -> Result<()> {
     }
     let head = ["SERVICE", "REQUESTS/S", "FAILED", "P50", "P95", "VERSIONS", "INSTANCES", "CALLS"];
     output::table(head, services.iter().map(row))?;
-    for it in services.iter().filter(|_| name.is_some()) {
+    if name.is_none() {
+        return Ok(());
+    }
+    for it in &services {
         if !it.instances.is_empty() {
             output::heading(&format!("Instances of {}", it.service))?;
             let rows = it.instances.iter().map(|it| [&it.name, &it.version, &it.node].map(String::clone));

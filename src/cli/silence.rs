@@ -49,8 +49,9 @@ pub struct Arguments {
 }
 
 pub async fn run(options: &Options, arguments: Arguments) -> Result<()> {
-    let (client, from, request) =
-        (Client::new(options)?, arguments.from.unwrap_or_else(clock::now), arguments.signed.request());
+    let client = Client::new(options)?;
+    let from = arguments.from.unwrap_or_else(clock::now);
+    let request = arguments.signed.request();
     let shown = match (arguments.until.or(arguments.length.map(|length| from + length)), arguments.remove) {
         (Some(until), _) => {
             let [service, environment, cluster, namespace, rule] =

@@ -81,8 +81,8 @@ fn verdict(status: &Status) -> Result<()> {
             say(Tone::Waiting, &printable(&text))?;
         }
         if let Some(seconds) = it.clock_offset {
-            let (apart, side) =
-                (Duration::from_secs(seconds.unsigned_abs()), if seconds > 0 { "ahead" } else { "behind" });
+            let apart = Duration::from_secs(seconds.unsigned_abs());
+            let side = if seconds > 0 { "ahead" } else { "behind" };
             let text = format!(
                 "The times of {} are {} {side}: check its clock and its `timezone`.",
                 it.service,
@@ -116,7 +116,8 @@ fn arrivals(status: &Status) -> Result<()> {
 }
 
 fn rule_rows(status: &Status, rule: &RuleStatus) -> Vec<[String; 7]> {
-    let (name, threshold) = (&rule.name, &rule.threshold);
+    let name = &rule.name;
+    let threshold = &rule.threshold;
     if rule.values.is_empty() {
         let why = rule.why_no_data.as_ref().map_or("nothing has matched".into(), ToString::to_string);
         let state = rule.state.as_str().replace('_', " ");
@@ -124,7 +125,7 @@ fn rule_rows(status: &Status, rule: &RuleStatus) -> Vec<[String; 7]> {
     }
     let rows = rule.values.iter().map(|it| {
         let series = Some(it.series.clone()).filter(|series| !series.is_empty());
-        let note: Vec<String> = status.fate(name, &it.service).into_iter().chain(series).collect();
+        let note: Vec<String> = status.where_findings_go(name, &it.service).into_iter().chain(series).collect();
         [
             name.clone(),
             threshold.clone(),

@@ -11,6 +11,14 @@ use url::Url;
 use crate::clock;
 use crate::signal::Time;
 
+#[derive(Debug, thiserror::Error)]
+pub enum UrlError {
+    #[error("not a URL: {0}")]
+    Malformed(url::ParseError),
+    #[error("must begin with http:// or https://")]
+    NotHttp,
+}
+
 fn builder() -> ClientBuilder {
     install_tls_provider();
     // A redirect would carry a call somewhere that nobody configured.
@@ -39,14 +47,14 @@ pub fn client_for(url: &str) -> Result<&'static Client> {
     // Reading the system's certificates costs time and memory that plain HTTP does not need.
     static PLAIN: LazyLock<reqwest::Result<Client>> = LazyLock::new(|| builder().tls_certs_only([]).no_proxy().build());
     static TLS: LazyLock<reqwest::Result<Client>> = LazyLock::new(|| builder().build());
-    let url = parse_url(url).map_err(|problem| anyhow!(problem))?;
+    let url = parse_url(url)?;
     let client = if url.scheme() == "https" { &*TLS } else { &*PLAIN };
     client.as_ref().map_err(|error| anyhow!("cannot set up TLS: {error:?}"))
 }
 
-pub fn parse_url(text: &str) -> Result<Url, String> {
-    let url = Url::parse(text).map_err(|error| format!("not a URL: {error}"))?;
-    if matches!(url.scheme(), "http" | "https") { Ok(url) } else { Err("must begin with http:// or https://".into()) }
+pub fn parse_url(text: &str) -> Result<Url, UrlError> {
+    let url = Url::parse(text).map_err(UrlError::Malformed)?;
+    if matches!(url.scheme(), "http" | "https") { Ok(url) } else { Err(UrlError::NotHttp) }
 }
 
 pub fn is_header(name: &str, value: &str) -> bool {

@@ -1,13 +1,21 @@
-//! A Kubernetes cluster, real or imagined, within the allowed namespaces.
+//! A Kubernetes cluster, real or in memory, within the allowed namespaces.
+//!
+//! Only `live` and `watch` use the crate `kube`. Without the feature `kubernetes`, `no_client` stands in for them.
 
 mod declared;
-mod imagined;
+mod in_memory;
+#[cfg(feature = "kubernetes")]
 mod live;
 #[cfg(test)]
+#[cfg(feature = "kubernetes")]
 pub mod mock;
+#[cfg(not(feature = "kubernetes"))]
+mod no_client;
 mod settings;
 #[cfg(test)]
+#[cfg(feature = "kubernetes")]
 mod tests;
+#[cfg(feature = "kubernetes")]
 mod watch;
 
 use std::sync::Arc;
@@ -18,21 +26,26 @@ use serde_json::{Value as Json, json};
 
 use crate::domain::{ClusterChange, ObjectKind, ObjectRef};
 pub use declared::{Declaration, Difference, check_services};
-use imagined::Imagined;
+use in_memory::InMemory;
+#[cfg(feature = "kubernetes")]
 use live::Live;
+#[cfg(not(feature = "kubernetes"))]
+use no_client::{Live, Watch};
 pub use settings::KubernetesSettings;
-pub use watch::{Sighting, Watch};
+#[cfg(feature = "kubernetes")]
+use watch::Watch;
 
 /// The name under which the API server notes the fields that Sentinel has set.
 pub const FIELD_MANAGER: &str = "sentinel";
 /// Of one list.
 const MAX_PAGES: usize = 250;
 const MAX_MESSAGE_BYTES: usize = 1000;
+const NO_CLIENT: &str = "this build has no Kubernetes client; build with --features kubernetes";
 
 #[derive(Clone)]
 pub enum Cluster {
     Live(Arc<Live>),
-    Imagined(Arc<Imagined>),
+    InMemory(Arc<InMemory>),
 }
 
 /// Part of a list. Each item has its `kind`.
@@ -43,29 +56,44 @@ pub struct Page {
     pub next: String,
 }
 
+/// What a watch reports.
+#[cfg_attr(not(feature = "kubernetes"), allow(dead_code, reason = "only a real client makes one"))]
+pub enum Sighting {
+    /// What is seen from here to `Listed` is all that there is.
+    Listing,
+    Listed,
+    Seen(Json),
+    Gone(Json),
+}
+
 #[derive(Debug, thiserror::Error)]
 #[error("Kubernetes answered {code}: {message}")]
-struct Refusal {
+struct StatusError {
     code: u64,
     message: String,
     asked_pause: Duration,
 }
 
-impl Refusal {
-    fn new(code: u64, message: &str) -> Refusal {
+impl StatusError {
+    fn new(code: u64, message: &str) -> StatusError {
         let message = crate::signal::clip(message.trim(), MAX_MESSAGE_BYTES).into();
-        Refusal { code, message, asked_pause: Duration::ZERO }
+        StatusError { code, message, asked_pause: Duration::ZERO }
     }
 }
 
 /// How long the API server has asked a watch to stay away.
 pub fn asked_pause(error: &anyhow::Error) -> Duration {
-    error.downcast_ref::<Refusal>().map_or(Duration::ZERO, |refusal| refusal.asked_pause)
+    error.downcast_ref::<StatusError>().map_or(Duration::ZERO, |status| status.asked_pause)
 }
 
 /// The HTTP status, if the error is an answer of the API server.
 pub fn status_of(error: &anyhow::Error) -> Option<u64> {
-    error.downcast_ref::<Refusal>().map(|refusal| refusal.code)
+    error.downcast_ref::<StatusError>().map(|status| status.code)
+}
+
+/// The later lines of a YAML error quote the file, which may hold credentials.
+fn first_line(error: &impl ToString) -> String {
+    error.to_string().lines().next().unwrap_or_default().into()
 }
 
 impl Cluster {
@@ -75,22 +103,22 @@ impl Cluster {
     }
 
     /// In memory. Like a real one, it keeps a ReplicaSet for each pod template that a Deployment has had.
-    pub fn imagined(namespaces: Vec<String>, objects: Vec<Json>) -> Cluster {
-        Cluster::Imagined(Arc::new(Imagined::new(namespaces, objects)))
+    pub fn in_memory(namespaces: Vec<String>, objects: Vec<Json>) -> Cluster {
+        Cluster::InMemory(Arc::new(InMemory::new(namespaces, objects)))
     }
 
     /// By kind, namespace and name. A live cluster has none.
-    pub fn imagined_objects(&self) -> Vec<Json> {
+    pub fn objects_in_memory(&self) -> Vec<Json> {
         match self {
             Cluster::Live(_) => Vec::new(),
-            Cluster::Imagined(imagined) => imagined.objects(),
+            Cluster::InMemory(in_memory) => in_memory.objects(),
         }
     }
 
     /// Adds or replaces an object. A live cluster is left alone.
-    pub fn imagine(&self, object: Json) {
-        if let Cluster::Imagined(imagined) = self {
-            imagined.upsert(object);
+    pub fn upsert_in_memory(&self, object: Json) {
+        if let Cluster::InMemory(in_memory) = self {
+            in_memory.upsert(object);
         }
     }
 
@@ -105,7 +133,7 @@ impl Cluster {
     fn namespaces(&self) -> &[String] {
         match self {
             Cluster::Live(live) => &live.settings.namespaces,
-            Cluster::Imagined(imagined) => &imagined.namespaces,
+            Cluster::InMemory(in_memory) => &in_memory.namespaces,
         }
     }
 
@@ -119,7 +147,7 @@ impl Cluster {
         self.admit(&object.namespace)?;
         match self {
             Cluster::Live(live) => live.get(object).await,
-            Cluster::Imagined(imagined) => imagined.get(object),
+            Cluster::InMemory(in_memory) => in_memory.get(object),
         }
     }
 
@@ -128,20 +156,23 @@ impl Cluster {
         self.admit(namespace)?;
         match self {
             Cluster::Live(live) => live.page(kind, namespace, labels, next).await,
-            Cluster::Imagined(imagined) => Ok(Page { items: imagined.list(kind, namespace), ..Page::default() }),
+            Cluster::InMemory(in_memory) => Ok(Page { items: in_memory.list(kind, namespace), ..Page::default() }),
         }
     }
 
     /// A kind whose CRD is not installed has no objects.
     pub async fn list(&self, kind: ObjectKind, namespace: &str, labels: &str) -> Result<Vec<Json>> {
         let mut items = Vec::new();
-        let (mut next, mut has_restarted) = (String::new(), false);
+        let mut next = String::new();
+        let mut has_restarted = false;
         for _ in 0..MAX_PAGES {
             let page = match self.page(kind, namespace, labels, &next).await {
                 Err(error) if status_of(&error) == Some(404) => Page::default(),
                 // The list that `next` goes on with has expired.
                 Err(error) if status_of(&error) == Some(410) && !has_restarted => {
-                    (items, next, has_restarted) = (Vec::new(), String::new(), true);
+                    items = Vec::new();
+                    next = String::new();
+                    has_restarted = true;
                     continue;
                 }
                 other => other?,
@@ -160,7 +191,7 @@ impl Cluster {
         self.admit(&change.object.namespace)?;
         match self {
             Cluster::Live(live) => live.patch(&change.object, &change.patch(resource_version), dry_run).await,
-            Cluster::Imagined(imagined) => imagined.patch(change, dry_run),
+            Cluster::InMemory(in_memory) => in_memory.patch(change, dry_run),
         }
         .with_context(|| format!("{} of {} failed", if dry_run { "the dry run" } else { "the patch" }, change.object))
     }
@@ -190,7 +221,7 @@ impl Cluster {
     pub async fn watch(&self, kind: ObjectKind, namespace: &str) -> Result<Watch> {
         match self {
             Cluster::Live(live) => live.watch(kind, namespace).await,
-            Cluster::Imagined(_) => bail!("an imagined cluster cannot be watched"),
+            Cluster::InMemory(_) => bail!("an imagined cluster cannot be watched"),
         }
     }
 }

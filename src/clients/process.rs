@@ -27,7 +27,7 @@ pub fn command(argv: &[String], env: &BTreeMap<String, Secret>) -> Result<Comman
 const GUARD: &str = r#"read -r _ || { kill -s TERM -- "-$1"; sleep 0.5; kill -s KILL -- "-$1"; }"#;
 
 /// Kills the group when dropped, as when Sentinel stops before the program does, and even if Sentinel is killed.
-pub struct Group {
+pub struct ProcessGroup {
     id: Option<Pid>,
     guard: Option<PipeWriter>,
 }
@@ -40,17 +40,19 @@ fn start_guard(group: Pid) -> Result<PipeWriter> {
     Ok(writer)
 }
 
-impl Group {
-    pub fn of(child: &Child) -> Group {
+impl ProcessGroup {
+    pub fn of(child: &Child) -> ProcessGroup {
         let id = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
         let guard = id.map(start_guard).transpose();
         let guard = guard.inspect_err(|error| tracing::debug!("a program runs unguarded: {error:#}"));
-        Group { id, guard: guard.ok().flatten() }
+        ProcessGroup { id, guard: guard.ok().flatten() }
     }
 
     pub fn signal(&self, signal: Signal) {
-        // A group that has gone already is what we wanted.
-        let _ = self.id.map(|group| kill_process_group(group, signal));
+        if let Some(group) = self.id {
+            // A group that has gone already is what we wanted.
+            let _ = kill_process_group(group, signal);
+        }
     }
 
     /// Lets whatever is left of it run on.
@@ -59,10 +61,12 @@ impl Group {
     }
 }
 
-impl Drop for Group {
+impl Drop for ProcessGroup {
     fn drop(&mut self) {
         self.signal(Signal::KILL);
-        // A guard that has gone already needs no dismissal.
-        let _ = self.guard.take().map(|mut guard| guard.write_all(b"\n"));
+        if let Some(mut guard) = self.guard.take() {
+            // A guard that has gone already needs no dismissal.
+            let _ = guard.write_all(b"\n");
+        }
     }
 }

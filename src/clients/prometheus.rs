@@ -5,6 +5,7 @@ use std::str::FromStr;
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use anyhow::anyhow;
 use regex::Regex;
 use reqwest::{Method, StatusCode};
 use serde::de::DeserializeOwned;
@@ -27,6 +28,10 @@ const MAX_WAIT: Duration = Duration::from_secs(60);
 #[serde(try_from = "String")]
 pub struct Selector(String);
 
+#[derive(Debug, thiserror::Error)]
+#[error("expected a series selector, such as {{job=\"cart\"}} or up{{namespace=\"shop\"}}")]
+pub struct NotASelector;
+
 impl Selector {
     pub fn everything() -> Selector {
         Selector(r#"{__name__=~".+"}"#.into())
@@ -34,24 +39,21 @@ impl Selector {
 }
 
 impl FromStr for Selector {
-    type Err = String;
+    type Err = NotASelector;
 
-    fn from_str(text: &str) -> Result<Selector, String> {
+    fn from_str(text: &str) -> Result<Selector, NotASelector> {
         static SHAPE: LazyLock<Regex> = LazyLock::new(|| {
             let matchers = r#"\{(?:[[:word:][:space:]=~!,.]|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|`[^`]*`)+\}"#;
             Regex::new(&format!(r"^(?:[[:word:]:]+ *(?:{matchers}|\{{\}})?|{matchers})$")).expect("a valid pattern")
         });
-        match SHAPE.is_match(text.trim()) {
-            true => Ok(Selector(text.trim().into())),
-            false => Err(r#"expected a series selector, such as {job="cart"} or up{namespace="shop"}"#.into()),
-        }
+        if SHAPE.is_match(text.trim()) { Ok(Selector(text.trim().into())) } else { Err(NotASelector) }
     }
 }
 
 impl TryFrom<String> for Selector {
-    type Error = String;
+    type Error = NotASelector;
 
-    fn try_from(text: String) -> Result<Selector, String> {
+    fn try_from(text: String) -> Result<Selector, NotASelector> {
         text.parse()
     }
 }
@@ -59,10 +61,10 @@ impl TryFrom<String> for Selector {
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// A shorter range may pass.
-    #[error("{0}")]
-    TooMuch(String),
-    #[error("{0}")]
-    Failed(String),
+    #[error("{0:#}")]
+    TooMuch(anyhow::Error),
+    #[error("{0:#}")]
+    Failed(anyhow::Error),
 }
 
 /// A number, which the API writes as text so that it may be `NaN`.
@@ -95,7 +97,7 @@ pub struct Stored {
 }
 
 #[derive(Deserialize)]
-struct Answer<T> {
+struct Envelope<T> {
     data: T,
 }
 
@@ -135,7 +137,8 @@ impl Prometheus {
     pub async fn steps(&self, selector: &Selector, from: Time, to: Time, step: Duration) -> Result<Vec<Stored>, Error> {
         // Prometheus 2 includes both ends of a window, and would give a sample on the border twice.
         let query = format!("last_over_time({}[{}ms])", selector.0, step.as_millis() - 1);
-        let (start, step) = (seconds(from + step), step.as_secs().to_string());
+        let start = seconds(from + step);
+        let step = step.as_secs().to_string();
         let parameters = [("query", query), ("start", start), ("end", seconds(to)), ("step", step)];
         Ok(self.get::<Matrix>("query_range", &parameters).await?.result)
     }
@@ -158,41 +161,43 @@ impl Prometheus {
         url.set_path(&format!("{}/api/v1/{route}", self.url.path().trim_end_matches('/')));
         // VictoriaMetrics would otherwise move the steps to suit its cache.
         url.query_pairs_mut().extend_pairs(parameters).append_pair("nocache", "1");
-        let failed = |error: anyhow::Error| Error::Failed(format!("{error:#}"));
         let mut tries = 0;
         loop {
             tries += 1;
-            let request = http::request(Method::GET, url.as_str()).map_err(failed)?.timeout(TIMEOUT);
-            let request = self.token.iter().fold(request, |request, token| request.bearer_auth(token.expose()));
+            let mut request = http::request(Method::GET, url.as_str()).map_err(Error::Failed)?.timeout(TIMEOUT);
+            if let Some(token) = &self.token {
+                request = request.bearer_auth(token.expose());
+            }
             let response = match request.send().await {
                 Err(error) if error.is_timeout() && !error.is_connect() => {
-                    return Err(Error::TooMuch("timed out".into()));
+                    return Err(Error::TooMuch(anyhow!("timed out")));
                 }
-                response => response.map_err(http::plain_error).map_err(failed)?,
+                response => response.map_err(http::plain_error).map_err(Error::Failed)?,
             };
-            let (status, wait) = (response.status(), http::asked_wait(response.headers()));
-            let (body, is_whole) = http::read_capped(response, MAX_ANSWER_BYTES).await.map_err(failed)?;
+            let status = response.status();
+            let wait = http::asked_wait(response.headers());
+            let (body, is_whole) = http::read_capped(response, MAX_ANSWER_BYTES).await.map_err(Error::Failed)?;
             if !is_whole {
-                return Err(Error::TooMuch(format!("an answer is larger than {MAX_ANSWER_BYTES} bytes")));
+                return Err(Error::TooMuch(anyhow!("an answer is larger than {MAX_ANSWER_BYTES} bytes")));
             }
             if status.is_success() {
-                let answer = tokio::task::block_in_place(|| serde_json::from_slice::<Answer<T>>(&body));
+                let answer = tokio::task::block_in_place(|| serde_json::from_slice::<Envelope<T>>(&body));
                 return answer
                     .map(|it| it.data)
-                    .map_err(|it| Error::Failed(format!("not Prometheus' query API: {it}")));
+                    .map_err(|it| Error::Failed(anyhow!("not Prometheus' query API: {it}")));
             }
             let refusal: Json = serde_json::from_slice(&body).unwrap_or_default();
             let message = format!("HTTP {status} {}", clip(refusal["error"].as_str().unwrap_or_default(), 300));
-            let message = message.trim_end().to_string();
+            let cause = anyhow!("{}", message.trim_end());
             match status {
-                StatusCode::UNPROCESSABLE_ENTITY | StatusCode::GATEWAY_TIMEOUT => return Err(Error::TooMuch(message)),
-                _ if refusal["errorType"] == "timeout" => return Err(Error::TooMuch(message)),
+                StatusCode::UNPROCESSABLE_ENTITY | StatusCode::GATEWAY_TIMEOUT => return Err(Error::TooMuch(cause)),
+                _ if refusal["errorType"] == "timeout" => return Err(Error::TooMuch(cause)),
                 StatusCode::TOO_MANY_REQUESTS | StatusCode::BAD_GATEWAY | StatusCode::SERVICE_UNAVAILABLE
                     if tries < TRIES =>
                 {
                     tokio::time::sleep(wait.unwrap_or(Duration::from_secs(1 << (tries - 1))).min(MAX_WAIT)).await;
                 }
-                _ => return Err(Error::Failed(message)),
+                _ => return Err(Error::Failed(cause)),
             }
         }
     }

@@ -30,7 +30,9 @@ pub async fn arrange(anomalies: Vec<Finding>, detection: &Detection, settings: &
                 let naming =
                     move || (diagnose(&evidence, now).suspects.into_iter().next().map(Box::new), evidence.calls);
                 let (first, calls) = tokio::task::spawn_blocking(naming).await?;
-                findings.iter_mut().filter(|it| it.is_new).for_each(|it| it.suspect.clone_from(&first));
+                for it in findings.iter_mut().filter(|it| it.is_new) {
+                    it.suspect.clone_from(&first);
+                }
                 calls
             }
             None => detection.calls(&place).await,

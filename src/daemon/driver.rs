@@ -15,8 +15,8 @@ use super::Shared;
 use crate::agents::Council;
 use crate::clock;
 use crate::domain::Phase;
-use crate::notify::Alarms;
-use crate::respond::{Detection, Envelope, Input, Outcome, Responder, World};
+use crate::notify::AuditAlarms;
+use crate::respond::{Detection, Envelope, Input, JobContext, Outcome, Responder};
 use crate::signal::Words;
 
 const TICK: Duration = Duration::from_millis(100);
@@ -25,20 +25,20 @@ const RETRY_AFTER: Duration = Duration::from_secs(1);
 const TRY_A_WRITE_AFTER: Duration = Duration::from_secs(15);
 const TRIAL_MARK: &str = "trial.write";
 
-pub struct Surroundings {
+pub struct DriverContext {
     pub shared: Shared,
     pub council: watch::Receiver<Arc<Council>>,
     pub detection: Detection,
     pub log_size: watch::Sender<u64>,
-    pub alarms: Alarms,
+    pub alarms: AuditAlarms,
     /// From here on, no new work begins.
     pub wind_down: CancellationToken,
 }
 
 pub struct Driver {
     responder: Responder,
-    letters: mpsc::Receiver<Envelope>,
-    around: Surroundings,
+    envelopes: mpsc::Receiver<Envelope>,
+    context: DriverContext,
     pub jobs: JoinSet<Option<Outcome>>,
     /// Outcomes that are not in the log yet.
     unrecorded: VecDeque<Outcome>,
@@ -48,9 +48,16 @@ pub struct Driver {
 }
 
 impl Driver {
-    pub fn new(responder: Responder, letters: mpsc::Receiver<Envelope>, around: Surroundings) -> Driver {
-        let (jobs, unrecorded) = (JoinSet::new(), VecDeque::new());
-        Driver { responder, letters, around, jobs, unrecorded, failed_at: None, may_begin: false }
+    pub fn new(responder: Responder, envelopes: mpsc::Receiver<Envelope>, context: DriverContext) -> Driver {
+        Driver {
+            responder,
+            envelopes,
+            context,
+            jobs: JoinSet::new(),
+            unrecorded: VecDeque::new(),
+            failed_at: None,
+            may_begin: false,
+        }
     }
 
     pub fn is_at_rest(&self) -> bool {
@@ -74,10 +81,10 @@ impl Driver {
             tokio::select! {
                 biased;
                 ended = &mut future => return Some(ended),
-                Ok(()) = self.around.shared.current.changed() => self.take_new_settings(),
-                Some((input, answer)) = self.letters.recv() => if !answer.is_closed() {
+                Ok(()) = self.context.shared.current.changed() => self.take_new_settings(),
+                Some((input, answer)) = self.envelopes.recv() => if !answer.is_closed() {
                     let reply = self.responder.handle(&input, clock::now()).inspect_err(|error| self.alarm(error));
-                    let _ = answer.send(reply.map_err(|error| format!("the audit log cannot be written: {error:#}")));
+                    let _ = answer.send(reply);
                 },
                 Some(Ok(outcome)) = self.jobs.join_next() => self.unrecorded.extend(outcome),
                 () = sleep(if is_idle { RETRY_AFTER } else { TICK }) => {}
@@ -86,20 +93,22 @@ impl Driver {
     }
 
     fn take_new_settings(&mut self) {
-        let playbook = self.around.shared.current.borrow().playbook(self.around.council.borrow().clone());
+        let playbook = self.context.shared.current.borrow().playbook(self.context.council.borrow().clone());
         if let Err(error) = self.responder.replace_playbook(playbook, clock::now()) {
             self.alarm(&error);
         }
     }
 
     fn work(&mut self) -> Result<()> {
-        let may_begin = self.may_begin && !self.around.wind_down.is_cancelled();
+        let may_begin = self.may_begin && !self.context.wind_down.is_cancelled();
         self.unrecorded.extend(std::iter::from_fn(|| self.jobs.try_join_next()).flatten().flatten());
         while let Some(outcome) = self.unrecorded.pop_front() {
             if (may_begin || outcome.is_irreplaceable())
                 && let Err(error) = self.responder.conclude(&outcome, clock::now())
             {
-                self.unrecorded.extend(Some(outcome).filter(Outcome::is_irreplaceable));
+                if outcome.is_irreplaceable() {
+                    self.unrecorded.push_back(outcome);
+                }
                 return Err(error);
             }
             self.start_jobs();
@@ -116,12 +125,12 @@ impl Driver {
     }
 
     fn start_jobs(&mut self) {
-        let Surroundings { shared, council, detection, wind_down, .. } = &self.around;
+        let DriverContext { shared, council, detection, wind_down, .. } = &self.context;
         for job in self.responder.take_jobs() {
             let council = council.borrow().clone();
-            let world = World { detection: detection.clone(), council, counters: shared.counters.clone() };
+            let job_context = JobContext { detection: detection.clone(), council, counters: shared.counters.clone() };
             let dropped_at = if job.is_irreplaceable() { CancellationToken::new() } else { wind_down.clone() };
-            self.jobs.spawn(async move { dropped_at.run_until_cancelled(job.perform(&world)).await });
+            self.jobs.spawn(async move { dropped_at.run_until_cancelled(job.perform(&job_context)).await });
         }
     }
 
@@ -132,24 +141,25 @@ impl Driver {
         }
         let reason = format!("{error:#}");
         tracing::error!("the audit log cannot be written, so nothing will be done until it can: {reason}");
-        self.around.shared.counters.audit_failing.set(1);
+        self.context.shared.counters.audit_failing.set(1);
         let alarm =
             serde_json::json!({"v": 1, "time": clock::now(), "type": "audit.failed", "data": {"reason": reason}});
-        if let Some(nats) = self.around.shared.bus.nats().cloned() {
+        if let Some(nats) = self.context.shared.bus.nats().cloned() {
             tokio::spawn(async move { nats.publish_event("audit.failed", None, alarm.to_string().into()).await });
         }
-        self.around.alarms.raise(self.responder.store().log().origin(), &reason, clock::now());
+        self.context.alarms.raise(self.responder.store().log().origin(), &reason, clock::now());
     }
 
     fn show_state(&mut self) {
-        let (counters, size) = (&self.around.shared.counters, self.responder.store().log().size());
+        let counters = &self.context.shared.counters;
+        let size = self.responder.store().log().size();
         if self.failed_at.take_if(|(_, commits_then)| self.responder.store().commits() > *commits_then).is_some() {
             tracing::info!("the audit log can be written again");
             counters.audit_failing.set(0);
-            self.around.alarms.end();
+            self.context.alarms.end();
         }
-        self.around.shared.health.turn_loop();
-        self.around.log_size.send_if_modified(|known| std::mem::replace(known, size) != size);
+        self.context.shared.health.turn_loop();
+        self.context.log_size.send_if_modified(|known| std::mem::replace(known, size) != size);
         counters.audit_entries.set(size as i64);
         counters.audit_failing.set(self.failed_at.is_some().into());
         counters.paused.set(self.responder.is_paused().into());

@@ -26,7 +26,7 @@ fn read(queue: Queue, letter: &Letter, shared: &Shared) -> Option<Input> {
         Injection::read(&letter.payload, &shared.redactor)
             .map(|injection| Input::Inject { injection, delivery: Some(letter.id.clone()) })
     } else {
-        serde_json::from_slice(&letter.payload).map_err(|error| error.to_string()).map(|report| match report {
+        serde_json::from_slice(&letter.payload).map_err(anyhow::Error::from).map(|report| match report {
             Report::Findings(findings) => Input::Findings(findings),
             Report::Judged(deploy) => Input::Judged(deploy),
             Report::Rejected { source, reason, suppressed } => {
@@ -35,7 +35,7 @@ fn read(queue: Queue, letter: &Letter, shared: &Shared) -> Option<Input> {
             Report::Reloaded { ok, details } => Input::Record(EventData::SettingsReloaded { ok, details }),
         })
     };
-    input.map_err(|reason| shared.door.reject_unanswered(queue.name(), &reason)).ok()
+    input.map_err(|error| shared.door.reject_unanswered(queue.name(), &error.to_string())).ok()
 }
 
 impl Forwarder {
@@ -43,7 +43,8 @@ impl Forwarder {
     pub async fn run(mut self, caught_up: oneshot::Sender<()>, stop: CancellationToken) {
         let mut caught_up = Some(caught_up);
         loop {
-            let (was_stopping, letters) = (stop.is_cancelled(), self.gather(&stop).await);
+            let was_stopping = stop.is_cancelled();
+            let letters = self.gather(&stop).await;
             let mut inputs: Vec<_> = letters.iter().filter_map(|it| read(self.queue, it, &self.shared)).collect();
             if self.queue == Queue::Anomalies && !inputs.is_empty() {
                 inputs = self.as_cascades(inputs).await;
@@ -56,7 +57,9 @@ impl Forwarder {
             for letter in letters {
                 self.inbox.done(letter).await;
             }
-            caught_up.take_if(|_| self.inbox.caught_up);
+            if self.inbox.caught_up {
+                drop(caught_up.take());
+            }
             if is_done {
                 return;
             }
@@ -64,7 +67,8 @@ impl Forwarder {
     }
 
     async fn gather(&mut self, stop: &CancellationToken) -> Vec<Letter> {
-        let (mut letters, began) = (self.inbox.next().await, Instant::now());
+        let mut letters = self.inbox.next().await;
+        let began = Instant::now();
         while self.queue == Queue::Anomalies
             && (1..MAX_GATHERED).contains(&letters.len())
             && began.elapsed() < cascades::GATHER_FOR

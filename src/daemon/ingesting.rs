@@ -85,7 +85,8 @@ impl Ingesting {
             self.listeners.iter().map(|(label, listener, _)| (*label, listener.url.clone())).collect();
         rows.extend([("Admin", admin_url.into()), ("Bus", bus), ("Data", settings.data_dir.display().to_string())]);
         rows.extend(roles.is_part.then(|| ("Roles", roles.to_string())));
-        let (rules, runbooks) = (settings.rule.len(), settings.runbook.len());
+        let rules = settings.rule.len();
+        let runbooks = settings.runbook.len();
         rows.extend(settings.llm.iter().map(|llm| ("Model", format!("{} ({})", llm.model, llm.provider))));
         rows.push(("Autonomy", format!("{}; rules: {rules}, runbooks: {runbooks}", settings.autonomy)));
         let mut text = format!("Sentinel {} is running.\n", env!("CARGO_PKG_VERSION"));
@@ -109,15 +110,16 @@ impl Ingesting {
             return;
         }
         for tail in self.tails {
-            let (runtime, stop) = (tokio::runtime::Handle::current(), stop.clone());
+            let runtime = tokio::runtime::Handle::current();
+            let stop = stop.clone();
             stage.tasks.spawn_blocking(move || {
                 tail.follow(&runtime, &stop);
                 Ok(())
             });
         }
-        self.journals
-            .into_iter()
-            .for_each(|journal| stage.spawn(journal.follow(self.shared.door.clone(), stop.clone())));
+        for journal in self.journals {
+            stage.spawn(journal.follow(self.shared.door.clone(), stop.clone()));
+        }
         for (poll, name, settings) in self.shared.settings.polls() {
             stage.spawn(settings.clone().follow(poll, name.clone(), self.shared.door.clone(), stop.clone()));
         }

@@ -29,7 +29,8 @@ impl Joining {
 
     /// Returns when the outlines were received, or `None` if told to stop before their sums were stored.
     pub async fn take(&mut self, message: &[u8], stop: &CancellationToken) -> Result<Option<Time>> {
-        let (mut deltas, mut received) = (Vec::new(), Time::UNSET);
+        let mut deltas = Vec::new();
+        let mut received = Time::UNSET;
         for outlines in read_outlines(message)? {
             received = outlines.received;
             self.joiner.observe(&outlines, &mut deltas);

@@ -6,6 +6,7 @@ mod driver;
 mod inboxes;
 mod ingesting;
 mod joining;
+mod notifying;
 mod publishing;
 mod reload;
 mod responding;
@@ -13,7 +14,6 @@ mod roles;
 mod snapshot;
 mod stage;
 mod supervisor;
-mod telling;
 mod warming;
 
 use std::net::Ipv4Addr;
@@ -72,10 +72,16 @@ struct Shared {
 
 pub async fn run(settings: Settings, launch: Launch) -> Result<()> {
     let Launch { roles, accept_log, repartition, load } = launch;
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     let mut hang_up = signal(SignalKind::hangup())?;
-    let [mut intake, mut detection, mut response, mut output] = std::array::from_fn(|_| Stage::default());
-    let (data_dir, settings) = (settings.data_dir.clone(), Arc::new(settings));
+    let mut intake = Stage::default();
+    let mut detection = Stage::default();
+    let mut response = Stage::default();
+    let mut output = Stage::default();
+
+    let data_dir = settings.data_dir.clone();
+    let settings = Arc::new(settings);
     files::create_data_dir(&data_dir)?;
     files::refuse_newer_state(&data_dir)?;
     let store = roles.responds.then(|| responding::open_store(&data_dir, accept_log)).transpose()?;
@@ -85,19 +91,22 @@ pub async fn run(settings: Settings, launch: Launch) -> Result<()> {
         None => files::secret(&data_dir, files::REDACTION_KEY)?,
     };
     let redactor = settings.redactor(&key, &[token.as_deref().unwrap_or_default(), &key])?;
-    let (bus, counters) = (Bus::open(&settings.nats, &data_dir).await?, Arc::new(Counters::new()));
+    let bus = Bus::open(&settings.nats, &data_dir).await?;
+    let counters = Arc::new(Counters::new());
     let door = Arc::new(Door::new(bus.clone(), redactor.clone(), counters.clone(), &settings.service));
     let health = Arc::new(Health::new(bus.clone(), counters.clone(), intake.stop.clone()));
     let (applied, current) = watch::channel(settings.clone());
     let shared = Shared { settings: settings.clone(), current, bus, door, redactor, counters, health };
 
     let listen = &settings.listen;
-    let admin =
-        Listener::bind("listen.admin", listen.admin, listen.acceptor()?.filter(|_| listen.admin_has_tls())).await?;
+    let acceptor = listen.acceptor()?;
+    let admin_tls = if listen.admin_has_tls() { acceptor } else { None };
+    let admin = Listener::bind("listen.admin", listen.admin, admin_tls).await?;
     // The certificate is for this machine's name, which the commands beside the daemon do not know.
-    let for_commands = match listen.admin_has_tls() {
-        true => Some(Listener::bind("for commands", (Ipv4Addr::LOCALHOST, 0).into(), None).await?),
-        false => None,
+    let for_commands = if listen.admin_has_tls() {
+        Some(Listener::bind("for commands", (Ipv4Addr::LOCALHOST, 0).into(), None).await?)
+    } else {
+        None
     };
     let mut ingesting = Ingesting::open(&shared, roles.ingests).await?;
     let tap = broadcast::Sender::new(TAP_BATCHES);
@@ -106,7 +115,7 @@ pub async fn run(settings: Settings, launch: Launch) -> Result<()> {
     let local = detectors.iter().map(|it| (it.partition, it.detector.clone())).collect();
     let mut reloader = Reloader { shared: shared.clone(), load, applied, detectors: local, council: None };
     let bus_is_up = wait_for_bus(&shared.bus, repartition).await?;
-    if let Some(nats) = shared.bus.nats().filter(|_| !bus_is_up) {
+    if !bus_is_up && let Some(nats) = shared.bus.nats() {
         output.spawn_until_stopped(set_up_streams(nats.clone()));
     }
     for detector in &mut detectors {
@@ -137,7 +146,9 @@ pub async fn run(settings: Settings, launch: Launch) -> Result<()> {
     for listener in for_commands.into_iter().chain([admin]) {
         output.spawn(listener.serve(routes.clone(), output.stop.clone()));
     }
-    detectors.into_iter().for_each(|detector| detector.start(&mut detection));
+    for detector in detectors {
+        detector.start(&mut detection);
+    }
     detection.spawn_until_stopped(warming::warm(shared.clone(), reloader.detectors.clone(), detection.stop.clone()));
     ingesting.start(&mut intake);
     supervisor::greet(&greeting);

@@ -58,7 +58,8 @@ impl Reloader {
     }
 
     async fn apply(&self) -> Result<Vec<String>> {
-        let (new, old) = ((self.load)()?, self.applied.borrow().clone());
+        let new = (self.load)()?;
+        let old = self.applied.borrow().clone();
         if new.secrets_changed(&old) {
             self.shared.redactor.learn(&*new.redactor("", &[])?)?;
         }
@@ -70,12 +71,13 @@ impl Reloader {
         for (detector, fresh) in self.detectors.values().zip(fresh) {
             detector.lock().await.reconfigure(fresh);
         }
-        new.service.keys().for_each(|service| self.shared.door.remember(service));
-        let qualify =
-            |change: String| match change.split(['.', ' ']).next().is_some_and(|it| NEED_RESTART.contains(&it)) {
-                true => format!("{change}, from the next start"),
-                false => change,
-            };
+        for service in new.service.keys() {
+            self.shared.door.remember(service);
+        }
+        let qualify = |change: String| {
+            let needs_restart = change.split(['.', ' ']).next().is_some_and(|section| NEED_RESTART.contains(&section));
+            if needs_restart { format!("{change}, from the next start") } else { change }
+        };
         let changes = new.changes_from(&old).into_iter().map(qualify).collect();
         self.applied.send_replace(Arc::new(new));
         Ok(changes)

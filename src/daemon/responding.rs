@@ -13,8 +13,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::driver::Driver;
 use super::inboxes::Forwarder;
-use super::publishing::{Destination, NATS_CURSOR};
-use super::{Shared, Stage, telling};
+use super::publishing::{NATS_CURSOR, Sink};
+use super::{Shared, Stage, notifying};
 use crate::agents::Council;
 use crate::api::{self, Access, Api};
 use crate::bus::{Inbox, Queue, Seat};
@@ -37,7 +37,7 @@ pub struct Responding {
     shared: Shared,
     store: Store,
     detection: Detection,
-    letters: mpsc::Receiver<Envelope>,
+    envelopes: mpsc::Receiver<Envelope>,
     mailbox: Mailbox,
     log_size: watch::Sender<u64>,
     /// The size of the log at the start.
@@ -46,7 +46,7 @@ pub struct Responding {
     seat: Option<Seat>,
     accept_log: bool,
     /// So that a claim that is tried again records no second acceptance.
-    held_against: Option<String>,
+    checked_against: Option<String>,
     has_claimed: bool,
     /// From here on, no new work begins.
     wind_down: CancellationToken,
@@ -59,7 +59,7 @@ pub fn open_store(data_dir: &Path, accept_log: bool) -> Result<Store> {
         return Err(refusal(files::PUBLISHED_CHECKPOINT, "the database is missing or empty"));
     }
     let mut store = Store::open(data_dir)?;
-    hold_against(&mut store, published.as_deref(), files::PUBLISHED_CHECKPOINT, accept_log)?;
+    check_continuity(&mut store, published.as_deref(), files::PUBLISHED_CHECKPOINT, accept_log)?;
     Ok(store)
 }
 
@@ -72,12 +72,9 @@ fn refusal(kept_in: &str, problem: &str) -> anyhow::Error {
 }
 
 /// Refuses a log that does not extend the last checkpoint published, unless the user accepts it.
-fn hold_against(store: &mut Store, published: Option<&str>, kept_in: &str, accept: bool) -> Result<()> {
-    let Some((note, problem)) =
-        published.map(|note| store.conflict_with(note).map(|it| Some(note).zip(it))).transpose()?.flatten()
-    else {
-        return Ok(());
-    };
+fn check_continuity(store: &mut Store, published: Option<&str>, kept_in: &str, accept: bool) -> Result<()> {
+    let Some(note) = published else { return Ok(()) };
+    let Some(problem) = store.conflict_with(note)? else { return Ok(()) };
     if !accept {
         return Err(refusal(kept_in, &problem));
     }
@@ -103,21 +100,22 @@ impl Responding {
             Some(nats) => Some(Seat::take(nats.clone(), "respond".into(), "responder".into()).await?),
             None => None,
         };
-        let ((mailbox, letters), logged) = (Mailbox::new(), store.log().size());
+        let (mailbox, envelopes) = Mailbox::new();
+        let logged = store.log().size();
         health.set_responding(false);
         Ok(Responding {
             council: watch::Sender::new(settings.council(redactor.clone(), Some(memory), settings.cluster())?),
             shared: shared.clone(),
             store,
             detection,
-            letters,
+            envelopes,
             mailbox,
             log_size: watch::Sender::new(logged),
             logged,
             reader: SharedReader::open(&settings.data_dir)?,
             seat,
             accept_log,
-            held_against: None,
+            checked_against: None,
             has_claimed: bus.nats().is_none(),
             wind_down,
         })
@@ -128,9 +126,9 @@ impl Responding {
     pub async fn try_claim(&mut self) -> Result<()> {
         let Some(nats) = self.shared.bus.nats() else { return Ok(()) };
         if let (Ok(()), Ok((published, sequence))) = (nats.ensure_streams(false).await, nats.last_checkpoint().await) {
-            if published != self.held_against {
-                hold_against(&mut self.store, published.as_deref(), "NATS", self.accept_log)?;
-                self.held_against.clone_from(&published);
+            if published != self.checked_against {
+                check_continuity(&mut self.store, published.as_deref(), "NATS", self.accept_log)?;
+                self.checked_against.clone_from(&published);
             }
             let ours = self.reader.read(|reader| reader.checkpoint()).await?;
             self.has_claimed =
@@ -174,9 +172,12 @@ impl Responding {
                 stop.cancelled().await;
             });
         }
-        self.seat.take().into_iter().for_each(|seat| stage.spawn_until_stopped(seat.hold()));
+        if let Some(seat) = self.seat.take() {
+            stage.spawn_until_stopped(seat.hold());
+        }
         // Every step waits for the disk, so the loop has a thread of its own.
-        let (runtime, stop) = (tokio::runtime::Handle::current(), stage.stop.clone());
+        let runtime = tokio::runtime::Handle::current();
+        let stop = stage.stop.clone();
         stage.tasks.spawn_blocking(move || runtime.block_on(self.run(stop)));
     }
 
@@ -184,12 +185,16 @@ impl Responding {
         let bus = &self.shared.bus;
         let mut inboxes = vec![(Queue::Reports, bus.reports())];
         if let Some(nats) = bus.nats() {
-            let queues = [Some(Queue::InjectedIncidents), (bus.partitions() > 1).then_some(Queue::Anomalies)];
-            inboxes.extend(queues.into_iter().flatten().map(|queue| (queue, Inbox::nats(nats.clone(), queue))));
+            inboxes.push((Queue::InjectedIncidents, Inbox::nats(nats.clone(), Queue::InjectedIncidents)));
+            if bus.partitions() > 1 {
+                inboxes.push((Queue::Anomalies, Inbox::nats(nats.clone(), Queue::Anomalies)));
+            }
         }
         inputs.spawn(expire_rules(self.shared.clone(), self.mailbox.clone(), inputs.stop.clone()));
         let start = |(queue, inbox)| {
-            let (shared, mailbox, detection) = (self.shared.clone(), self.mailbox.clone(), self.detection.clone());
+            let shared = self.shared.clone();
+            let mailbox = self.mailbox.clone();
+            let detection = self.detection.clone();
             let (caught_up, receiver) = oneshot::channel();
             inputs.spawn(Forwarder { inbox, queue, shared, mailbox, detection }.run(caught_up, inputs.stop.clone()));
             receiver
@@ -197,16 +202,16 @@ impl Responding {
         inboxes.into_iter().map(start).collect()
     }
 
-    fn start_outputs(&self, outputs: &mut Stage, alarms: &notify::Alarms) -> Result<()> {
+    fn start_outputs(&self, outputs: &mut Stage, alarms: &notify::AuditAlarms) -> Result<()> {
         let Shared { settings, bus, counters, .. } = &self.shared;
         let checkpoint_file = settings.data_dir.join(files::PUBLISHED_CHECKPOINT);
-        let mut destinations = vec![Destination::Local { checkpoint_file, logged: self.logged }];
+        let mut sinks = vec![Sink::Local { checkpoint_file, logged: self.logged }];
         if let Some(nats) = bus.nats().cloned() {
             let cursor = self.store.mark(NATS_CURSOR)? as u64;
-            destinations.push(Destination::Nats { nats, mailbox: self.mailbox.clone(), cursor, saved: cursor });
+            sinks.push(Sink::Nats { nats, mailbox: self.mailbox.clone(), cursor, saved: cursor });
         }
-        for destination in destinations {
-            outputs.spawn(destination.follow(self.reader.clone(), self.log_size.subscribe(), outputs.stop.clone()));
+        for sink in sinks {
+            outputs.spawn(sink.follow(self.reader.clone(), self.log_size.subscribe(), outputs.stop.clone()));
         }
         let context = notify::Context {
             data_dir: settings.data_dir.clone(),
@@ -219,8 +224,8 @@ impl Responding {
             let log = Some(context.clone());
             outputs.spawn(notify::export_telemetry(telemetry, counters.clone(), log, outputs.stop.clone()));
         }
-        outputs.spawn_until_stopped(telling::keep_kpis(context.clone()));
-        outputs.tasks.spawn(telling::notify(self.shared.clone(), context, outputs.stop.clone()));
+        outputs.spawn_until_stopped(notifying::keep_kpis(context.clone()));
+        outputs.tasks.spawn(notifying::notify(self.shared.clone(), context, outputs.stop.clone()));
         Ok(())
     }
 
@@ -233,14 +238,16 @@ impl Responding {
             }
             self.try_claim().await?;
         }
-        let (mut inputs, mut outputs, alarms) = (Stage::default(), Stage::default(), notify::Alarms::default());
+        let mut inputs = Stage::default();
+        let mut outputs = Stage::default();
+        let alarms = notify::AuditAlarms::default();
         self.start_outputs(&mut outputs, &alarms)?;
         let caught_up = self.start_inputs(&mut inputs);
-        let Responding { council, shared, store, detection, letters, log_size, wind_down, .. } = self;
+        let Responding { council, shared, store, detection, envelopes, log_size, wind_down, .. } = self;
         let playbook = shared.current.borrow().playbook(council.borrow().clone());
         let responder = Responder::new(store, playbook, clock::now())?;
         shared.health.set_responding(true);
-        let surroundings = super::driver::Surroundings {
+        let context = super::driver::DriverContext {
             shared,
             council: council.subscribe(),
             detection,
@@ -248,7 +255,7 @@ impl Responding {
             alarms,
             wind_down,
         };
-        let mut driver = Driver::new(responder, letters, surroundings);
+        let mut driver = Driver::new(responder, envelopes, context);
         // The queue must hold all that waited before it picks.
         driver.until(stop.run_until_cancelled(futures_util::future::join_all(caught_up)), |_| false).await;
         driver.may_begin = true;
@@ -277,11 +284,10 @@ async fn expire_rules(shared: Shared, mailbox: Mailbox, stop: CancellationToken)
             Err(failure) => Some(*failure),
             Ok(Some(expiry)) => {
                 // No write, no action.
-                let is_recorded = match expiry.is_retry {
-                    true => shared.counters.audit_failing.get() == 0,
-                    false => {
-                        mailbox.send(Input::Record(EventData::WafExpiring { rules: expiry.rules() })).await.is_ok()
-                    }
+                let is_recorded = if expiry.is_retry {
+                    shared.counters.audit_failing.get() == 0
+                } else {
+                    mailbox.send(Input::Record(EventData::WafExpiring { rules: expiry.rules() })).await.is_ok()
                 };
                 if is_recorded { expiry.carry_out(waf, clock::now()).await } else { None }
             }

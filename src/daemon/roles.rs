@@ -17,25 +17,39 @@ pub struct Roles {
     pub is_part: bool,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum RolesError {
+    #[error("--partition {partition}: nats.partitions is {count}, and they are numbered from 0")]
+    NoSuchPartition { partition: u16, count: u16 },
+    #[error("--partition goes with the detect role")]
+    PartitionWithoutDetect,
+    #[error("separate roles and partitions need NATS: add --nats URL")]
+    NeedsNats,
+    #[error("separate roles need the same redact.key on every node, so that equal values match")]
+    NeedsRedactionKey,
+}
+
 impl Roles {
     /// No role means all of them, and so does no partition.
-    pub fn new(roles: &[Role], partitions: &[u16], settings: &Settings) -> Result<Roles, String> {
-        let (has, count) = (|role| roles.is_empty() || roles.contains(&role), settings.nats.partitions);
-        if let Some(beyond) = partitions.iter().find(|partition| **partition >= count) {
-            return Err(format!("--partition {beyond}: nats.partitions is {count}, and they are numbered from 0"));
+    pub fn new(roles: &[Role], partitions: &[u16], settings: &Settings) -> Result<Roles, RolesError> {
+        let has = |role: Role| roles.is_empty() || roles.contains(&role);
+        let count = settings.nats.partitions;
+        if let Some(&partition) = partitions.iter().find(|partition| **partition >= count) {
+            return Err(RolesError::NoSuchPartition { partition, count });
         }
         if !partitions.is_empty() && !has(Role::Detect) {
-            return Err("--partition goes with the detect role".into());
+            return Err(RolesError::PartitionWithoutDetect);
         }
         let is_own = |partition: &u16| has(Role::Detect) && (partitions.is_empty() || partitions.contains(partition));
         let partitions: BTreeSet<u16> = (0..count).filter(is_own).collect();
-        let (ingests, responds) = (has(Role::Ingest), has(Role::Respond));
+        let ingests = has(Role::Ingest);
+        let responds = has(Role::Respond);
         let is_part = !(ingests && responds && partitions.len() == usize::from(count));
         if (is_part || count > 1) && settings.nats.url.is_none() {
-            return Err("separate roles and partitions need NATS: add --nats URL".into());
+            return Err(RolesError::NeedsNats);
         }
         if is_part && settings.redact.key.is_none() {
-            return Err("separate roles need the same redact.key on every node, so that equal values match".into());
+            return Err(RolesError::NeedsRedactionKey);
         }
         Ok(Roles { ingests, partitions, responds, is_part })
     }

@@ -29,7 +29,8 @@ pub fn start_log() {
     // A full disk under the log must not stop the daemon.
     let log = log.log_internal_errors(false);
     if logs_json() {
-        log.json().flatten_event(true).init()
+        // `spans` lists them all, so the innermost need not stand twice.
+        log.json().flatten_event(true).with_current_span(false).init()
     } else {
         log.with_ansi(std::io::stderr().is_terminal()).init()
     }

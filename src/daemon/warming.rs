@@ -10,15 +10,16 @@ use tokio_util::sync::CancellationToken;
 use super::Shared;
 use crate::clock;
 use crate::detect::{Clock, History};
-use crate::ingest::history::{PrometheusSettings, Reader};
+use crate::ingest::history::{HistorySink, PrometheusSettings};
 use crate::respond::SharedDetector;
 
 const FIRST_PAUSE: Duration = Duration::from_secs(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 
 fn learn(shared: &Shared, source: &PrometheusSettings, stop: &CancellationToken) -> Result<History> {
-    let (mut detector, mut findings) = (shared.settings.detector(Clock::Replay)?, Vec::new());
-    let reader = Reader {
+    let mut detector = shared.settings.detector(Clock::Replay)?;
+    let mut findings = Vec::new();
+    let reader = HistorySink {
         redactor: &shared.redactor,
         service: "",
         progress: &|_| {},
@@ -42,7 +43,9 @@ pub async fn warm(shared: Shared, detectors: BTreeMap<u16, SharedDetector>, stop
     }
     let mut pause = FIRST_PAUSE;
     while !cold.is_empty() {
-        let (own, source, stop) = (shared.clone(), source.clone(), stop.clone());
+        let own = shared.clone();
+        let source = source.clone();
+        let stop = stop.clone();
         match tokio::task::spawn_blocking(move || learn(&own, &source, &stop)).await? {
             Ok(mut history) => {
                 let services = history.services();

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use anyhow::{Result, anyhow, bail, ensure};
 use tokio_util::sync::CancellationToken;
 
 use super::Door;
@@ -10,16 +11,17 @@ use crate::bus::{Inbox, Nats, Queue};
 use crate::signal::{Kind, Redactor, Signal, from_json};
 
 /// Reads a Signal that someone wrote as JSON. `service` is for one that names none.
-pub fn read(bytes: &[u8], service: &str, redactor: &Redactor) -> Result<Signal, String> {
-    let mut signal: Signal = from_json(bytes, redactor)?;
+pub fn read(bytes: &[u8], service: &str, redactor: &Redactor) -> Result<Signal> {
+    let mut signal: Signal = from_json(bytes, redactor).map_err(|error| anyhow!("{error:#}"))?;
     if signal.service.trim().is_empty() {
-        signal.service = Some(service).filter(|service| !service.is_empty()).ok_or("missing field `service`")?.into();
+        ensure!(!service.is_empty(), "missing field `service`");
+        signal.service = service.into();
     }
     if signal.kind == Kind::Metric && signal.name.is_empty() {
-        return Err("name: a metric needs one".into());
+        bail!("name: a metric needs one");
     }
     if signal.kind == Kind::Metric && signal.value.is_none() && signal.metric_type == Default::default() {
-        return Err("value: a metric needs one".into());
+        bail!("value: a metric needs one");
     }
     if signal.source.is_empty() {
         signal.source = "inject".into();
@@ -39,7 +41,7 @@ pub async fn follow(nats: Arc<Nats>, door: Arc<Door>, stop: CancellationToken) {
                         break;
                     }
                 }
-                Err(reason) => door.reject_unanswered(Queue::InjectedSignals.name(), &reason),
+                Err(error) => door.reject_unanswered(Queue::InjectedSignals.name(), &format!("{error:#}")),
             }
             inbox.done(letter).await;
         }

@@ -76,7 +76,8 @@ impl Journal {
     fn save(&mut self) -> Result<()> {
         if self.saved != self.cursor {
             tokio::task::block_in_place(|| files::save_state(&self.state_path, &self.cursor))?;
-            (self.saved, self.saved_at) = (self.cursor.clone(), Instant::now());
+            self.saved = self.cursor.clone();
+            self.saved_at = Instant::now();
         }
         Ok(())
     }
@@ -98,7 +99,9 @@ impl Journal {
             .spawn()
             .context("cannot start journalctl")?;
         let mut output = child.stdout.take().context("journalctl has no output")?;
-        let (mut reader, mut recent, mut signals) = (LogReader::new("journal", &service), Vec::new(), Vec::new());
+        let mut reader = LogReader::new("journal", &service);
+        let mut recent = Vec::new();
+        let mut signals = Vec::new();
         loop {
             let known = recent.len();
             recent.reserve(256 << 10);
@@ -106,10 +109,15 @@ impl Journal {
                 None => return Ok(()),
                 Some(Err(_)) => reader.flush_record(&mut signals),
                 Some(Ok(Ok(0))) => bail!("journalctl ended with {}", child.wait().await?),
-                Some(Ok(read)) => read.map(|_| reader.feed(&recent[known..], clock::now(), &mut signals))?,
+                Some(Ok(read)) => {
+                    read?;
+                    reader.feed(&recent[known..], clock::now(), &mut signals);
+                }
             }
             signals.retain(|signal| !is_our_own(signal, std::process::id()));
-            signals.iter_mut().for_each(|signal| signal.locate(&place));
+            for signal in &mut signals {
+                signal.locate(&place);
+            }
             if !door.store_patiently(&door.seal(&std::mem::take(&mut signals)), stop).await {
                 return Ok(());
             }

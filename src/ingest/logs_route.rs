@@ -37,7 +37,7 @@ pub async fn receive(
             return Err(Refusal::unsupported("MessagePack is not read; in Fluent Bit, set `format json_lines`"));
         }
         let zone = Some(parameter("timezone")).filter(|name| !name.is_empty()).map(|name| name.parse::<Zone>());
-        let zone = zone.transpose().map_err(|error| Refusal::malformed(format!("timezone: {error}")))?;
+        let zone = zone.transpose().map_err(|error| Refusal::malformed(format!("timezone: {error:#}")))?;
         let payload = receiver.memory.read(&headers, body, receiver.max_body_bytes).await?;
         let mut room = receiver.room_for(&payload.bytes).await?;
         let reader = LogReader::new("http", &parameter("service")).in_zone(&zone.unwrap_or_default().0);
@@ -73,9 +73,10 @@ impl Sink<'_> {
             self.batcher.push_signal(&signal.located(&self.place));
             self.count += 1;
         }
-        let fits = self.batcher.bytes_written() <= self.max_bytes;
-        fits.then_some(())
-            .ok_or_else(|| Refusal::too_large(format!("it unfolds to more than {} bytes of Signals", self.max_bytes)))
+        if self.batcher.bytes_written() > self.max_bytes {
+            return Err(Refusal::too_large(format!("it unfolds to more than {} bytes of Signals", self.max_bytes)));
+        }
+        Ok(())
     }
 }
 
@@ -101,7 +102,9 @@ fn records(text: &str, says_json: bool) -> Result<Option<Vec<&RawValue>>, Refusa
 }
 
 fn read(body: &[u8], says_json: bool, mut reader: LogReader, sink: &mut Sink) -> Result<(), Refusal> {
-    let (now, mut signals, text) = (clock::now(), Vec::new(), encoding_rs::UTF_8.decode(body).0);
+    let now = clock::now();
+    let mut signals = Vec::new();
+    let text = encoding_rs::UTF_8.decode(body).0;
     let json = quote_non_finite(&text);
     let Some(items) = records(&json, says_json)? else {
         for chunk in text.as_bytes().chunks(64 << 10) {

@@ -21,7 +21,6 @@ mod webhooks;
 
 pub use door::Door;
 pub use formats::otlp::OWN_MARK;
-pub use formats::prometheus::signals as read_exposition;
 pub use formats::repositories::Repositories;
 pub use routes::{Receiver, grpc_routes, http_routes, webhook_routes};
 pub use signatures::{bearer_or_basic, slack as slack_signature};
@@ -32,7 +31,9 @@ use crate::domain::Catalog;
 pub fn repositories(catalog: &Catalog) -> Repositories {
     let mut repositories = Repositories::default();
     for (name, service) in catalog {
-        service.repository.iter().for_each(|repository| repositories.add(name, repository, &service.paths));
+        if let Some(repository) = &service.repository {
+            repositories.add(name, repository, &service.paths);
+        }
     }
     repositories
 }

@@ -11,7 +11,7 @@ use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
 
 use super::Door;
-use super::formats::prometheus;
+use super::formats::prometheus::{self, BadLine};
 use super::request::{Refusal, off_the_runtime};
 use crate::clients::http;
 use crate::domain::{Problems, Secret};
@@ -69,7 +69,7 @@ impl PollSettings {
     pub fn check(&self, poll: Poll, name: &str, problems: &mut Problems) {
         let key = format!("{}.{name}", poll.name());
         if let Err(problem) = http::parse_url(&self.url) {
-            problems.add(format!("{key}.url"), problem);
+            problems.add(format!("{key}.url"), format!("{problem:#}"));
         }
         problems.require(
             self.interval >= Duration::from_millis(100),
@@ -90,8 +90,12 @@ impl PollSettings {
                 .header("accept", "text/plain;version=0.0.4,*/*;q=0.1")
                 .header("x-prometheus-scrape-timeout-seconds", self.timeout.as_secs_f64().to_string()),
         };
-        request = self.headers.iter().fold(request, |request, (name, value)| request.header(name, value.expose()));
-        request = self.token.iter().fold(request, |request, token| request.bearer_auth(token.expose()));
+        for (name, value) in &self.headers {
+            request = request.header(name, value.expose());
+        }
+        if let Some(token) = &self.token {
+            request = request.bearer_auth(token.expose());
+        }
         let response = request.send().await.map_err(http::plain_error)?;
         let status = response.status();
         ensure!(self.status.map_or(status.is_success(), |wanted| status == wanted), "HTTP {status}");
@@ -99,8 +103,9 @@ impl PollSettings {
     }
 
     /// The Signals, and the lines that could not be read.
-    pub async fn ask(&self, poll: Poll, name: &str) -> Result<(Vec<Signal>, Vec<String>)> {
-        let (service, began) = (self.service.as_deref().unwrap_or(name), Instant::now());
+    pub async fn ask(&self, poll: Poll, name: &str) -> Result<(Vec<Signal>, Vec<BadLine>)> {
+        let service = self.service.as_deref().unwrap_or(name);
+        let began = Instant::now();
         if poll == Poll::Probe {
             let (body, _) = http::read_capped(self.get(poll).await?, MAX_PROBE_BYTES).await?;
             let found = self.contains.as_ref().is_none_or(|wanted| String::from_utf8_lossy(&body).contains(wanted));
@@ -118,20 +123,25 @@ impl PollSettings {
     }
 
     fn gauge(&self, poll: Poll, name: &str, metric: &str, value: f64) -> Signal {
-        let (service, source) =
-            (self.service.as_deref().unwrap_or(name).into(), if poll == Poll::Scrape { "prometheus" } else { "probe" });
-        Signal { service, name: metric.into(), value: Some(value), ..Signal::new(Kind::Metric, source) }
+        let service = self.service.as_deref().unwrap_or(name);
+        let source = if poll == Poll::Scrape { "prometheus" } else { "probe" };
+        Signal { service: service.into(), name: metric.into(), value: Some(value), ..Signal::new(Kind::Metric, source) }
     }
 
     pub async fn follow(self, poll: Poll, name: String, door: Arc<Door>, stop: CancellationToken) {
         let mut ticks = tokio::time::interval(self.interval);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        while let Some(answer) =
-            stop.run_until_cancelled(async { (ticks.tick().await, self.ask(poll, &name).await).1 }).await
-        {
+        loop {
+            let asking = async {
+                ticks.tick().await;
+                self.ask(poll, &name).await
+            };
+            let Some(answer) = stop.run_until_cancelled(asking).await else { return };
             let mut signals = match answer {
                 Ok((mut signals, bad_lines)) => {
-                    bad_lines.iter().for_each(|line| door.reject_unanswered(poll.name(), &format!("{name}: {line}")));
+                    for line in bad_lines {
+                        door.reject_unanswered(poll.name(), &format!("{name}: {line}"));
+                    }
                     signals.push(self.gauge(poll, &name, "up", 1.0));
                     signals
                 }

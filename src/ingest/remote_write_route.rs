@@ -32,7 +32,7 @@ async fn store(receiver: &Receiver, headers: &HeaderMap, body: Body) -> Result<W
     let mut batcher = receiver.door.batcher();
     let reading = || receiver.remote_writers.read(version, &payload.bytes, &mut batcher, room.max_bytes);
     let written = off_the_runtime(payload.bytes.len() * 4, reading).map_err(|error| match error {
-        Error::TooLarge(_) => Refusal::too_large(error),
+        Error::TooLarge { .. } => Refusal::too_large(error),
         _ => Refusal::malformed(error),
     })?;
     room.shrink_to(batcher.bytes_written());

@@ -12,16 +12,42 @@ use crate::signal::Time;
 const MAX_SKEW_SECONDS: u64 = 5 * 60;
 const MAX_SIGNATURES: usize = 4;
 
-pub fn github(secret: &str, headers: &HeaderMap, body: &[u8]) -> Result<(), &'static str> {
-    let signature = header(headers, "x-hub-signature-256").ok_or("X-Hub-Signature-256 is missing")?;
-    let digest = hex_after("sha256=", signature).ok_or("X-Hub-Signature-256 is not sha256=HEX")?;
-    signed(secret.as_bytes(), &[body], &digest).ok_or("X-Hub-Signature-256 does not match the body and the secret")
+#[derive(Debug, Clone, Copy, PartialEq, thiserror::Error)]
+pub enum AuthError {
+    #[error("{header} is missing")]
+    Missing { header: &'static str },
+    #[error("{header} is not {expected}")]
+    Malformed { header: &'static str, expected: &'static str },
+    #[error("{header} is more than 5 minutes from this machine's clock")]
+    Stale { header: &'static str },
+    #[error("{header} does not match the body and the secret")]
+    WrongSignature { header: &'static str },
+    #[error("webhook-signature does not match the body and the signing token")]
+    WrongStandardSignature,
+    #[error("X-Gitlab-Token is missing; to use a signing token, make it webhooks.gitlab.secret")]
+    NoGitlabToken,
+    #[error("X-Gitlab-Token does not match the secret")]
+    WrongGitlabToken,
+    #[error("Authorization cannot be checked: the Teams secret is not base64")]
+    BadTeamsSecret,
+    #[error("Authorization is neither Bearer TOKEN nor Basic BASE64")]
+    UnknownScheme,
+    #[error("Authorization has the wrong bearer token")]
+    WrongBearerToken,
+    #[error("Authorization has the wrong password")]
+    WrongPassword,
 }
 
-pub fn gitlab(secret: &str, headers: &HeaderMap) -> Result<(), &'static str> {
-    let token = header(headers, "x-gitlab-token")
-        .ok_or("X-Gitlab-Token is missing; to use a signing token, make it webhooks.gitlab.secret")?;
-    same(secret, token.as_bytes()).ok_or("X-Gitlab-Token does not match the secret")
+pub fn github(secret: &str, headers: &HeaderMap, body: &[u8]) -> Result<(), AuthError> {
+    let header = "X-Hub-Signature-256";
+    let signature = required(headers, header)?;
+    let digest = hex_after("sha256=", signature).ok_or(AuthError::Malformed { header, expected: "sha256=HEX" })?;
+    if is_signed(secret.as_bytes(), &[body], &digest) { Ok(()) } else { Err(AuthError::WrongSignature { header }) }
+}
+
+pub fn gitlab(secret: &str, headers: &HeaderMap) -> Result<(), AuthError> {
+    let token = required(headers, "X-Gitlab-Token").map_err(|_| AuthError::NoGitlabToken)?;
+    if is_the_secret(secret, token.as_bytes()) { Ok(()) } else { Err(AuthError::WrongGitlabToken) }
 }
 
 /// The key in one of GitLab's signing tokens, if the secret is one.
@@ -30,56 +56,66 @@ pub fn signing_key(secret: &str) -> Option<Vec<u8>> {
 }
 
 /// Standard Webhooks, by which GitLab signs with a signing token.
-pub fn standard(key: &[u8], headers: &HeaderMap, body: &[u8], now: Time) -> Result<(), &'static str> {
-    let signatures = header(headers, "webhook-signature").ok_or("webhook-signature is missing")?;
-    let id = header(headers, "webhook-id").ok_or("webhook-id is missing")?;
-    let sent = header(headers, "webhook-timestamp").ok_or("webhook-timestamp is missing")?;
-    let seconds: i64 = sent.parse().map_err(|_| "webhook-timestamp is not a whole number of seconds")?;
-    if seconds.abs_diff(now.secs()) > MAX_SKEW_SECONDS {
-        return Err("webhook-timestamp is more than 5 minutes from this machine's clock");
-    }
+pub fn standard(key: &[u8], headers: &HeaderMap, body: &[u8], now: Time) -> Result<(), AuthError> {
+    let signatures = required(headers, "webhook-signature")?;
+    let id = required(headers, "webhook-id")?;
+    let sent = recent_timestamp(headers, "webhook-timestamp", now)?;
+    let prefix = format!("{id}.{sent}.");
     // Each costs a pass over the body, and a sender has two at most, while it changes its key.
     let mut digests = signatures.split(' ').filter_map(|it| from_base64(it.strip_prefix("v1,")?)).take(MAX_SIGNATURES);
-    digests
-        .find_map(|digest| signed(key, &[format!("{id}.{sent}.").as_bytes(), body], &digest))
-        .ok_or("webhook-signature does not match the body and the signing token")
+    let is_valid = digests.any(|digest| is_signed(key, &[prefix.as_bytes(), body], &digest));
+    if is_valid { Ok(()) } else { Err(AuthError::WrongStandardSignature) }
 }
 
-pub fn slack(secret: &str, headers: &HeaderMap, body: &[u8], now: Time) -> Result<(), &'static str> {
-    let signature = header(headers, "x-slack-signature").ok_or("X-Slack-Signature is missing")?;
-    let digest = hex_after("v0=", signature).ok_or("X-Slack-Signature is not v0=HEX")?;
-    let sent = header(headers, "x-slack-request-timestamp").ok_or("X-Slack-Request-Timestamp is missing")?;
-    let seconds: i64 = sent.parse().map_err(|_| "X-Slack-Request-Timestamp is not a whole number of seconds")?;
-    if seconds.abs_diff(now.secs()) > MAX_SKEW_SECONDS {
-        return Err("X-Slack-Request-Timestamp is more than 5 minutes from this machine's clock");
-    }
-    signed(secret.as_bytes(), &[format!("v0:{sent}:").as_bytes(), body], &digest)
-        .ok_or("X-Slack-Signature does not match the body and the secret")
+pub fn slack(secret: &str, headers: &HeaderMap, body: &[u8], now: Time) -> Result<(), AuthError> {
+    let header = "X-Slack-Signature";
+    let signature = required(headers, header)?;
+    let digest = hex_after("v0=", signature).ok_or(AuthError::Malformed { header, expected: "v0=HEX" })?;
+    let sent = recent_timestamp(headers, "X-Slack-Request-Timestamp", now)?;
+    let is_valid = is_signed(secret.as_bytes(), &[format!("v0:{sent}:").as_bytes(), body], &digest);
+    if is_valid { Ok(()) } else { Err(AuthError::WrongSignature { header }) }
 }
 
 /// `secret` is the security token as Teams shows it, in base64.
-pub fn teams(secret: &str, headers: &HeaderMap, body: &[u8]) -> Result<(), &'static str> {
-    let authorization = header(headers, "authorization").ok_or("Authorization is missing")?;
-    let digest = credentials("HMAC", authorization).and_then(from_base64).ok_or("Authorization is not HMAC BASE64")?;
-    let key = from_base64(secret.trim()).ok_or("Authorization cannot be checked: the Teams secret is not base64")?;
-    signed(&key, &[body], &digest).ok_or("Authorization does not match the body and the secret")
+pub fn teams(secret: &str, headers: &HeaderMap, body: &[u8]) -> Result<(), AuthError> {
+    let header = "Authorization";
+    let digest = credentials("HMAC", required(headers, header)?).and_then(from_base64);
+    let digest = digest.ok_or(AuthError::Malformed { header, expected: "HMAC BASE64" })?;
+    let key = from_base64(secret.trim()).ok_or(AuthError::BadTeamsSecret)?;
+    if is_signed(&key, &[body], &digest) { Ok(()) } else { Err(AuthError::WrongSignature { header }) }
 }
 
 /// Takes the secret as a bearer token, or as any user's password.
-pub fn bearer_or_basic(secret: &str, headers: &HeaderMap) -> Result<(), &'static str> {
-    let authorization = header(headers, "authorization").ok_or("Authorization is missing")?;
+pub fn bearer_or_basic(secret: &str, headers: &HeaderMap) -> Result<(), AuthError> {
+    let header = "Authorization";
+    let authorization = required(headers, header)?;
     if let Some(token) = credentials("Bearer", authorization) {
-        return same(secret, token.as_bytes()).ok_or("Authorization has the wrong bearer token");
+        return if is_the_secret(secret, token.as_bytes()) { Ok(()) } else { Err(AuthError::WrongBearerToken) };
     }
-    let basic = credentials("Basic", authorization).ok_or("Authorization is neither Bearer TOKEN nor Basic BASE64")?;
+    let basic = credentials("Basic", authorization).ok_or(AuthError::UnknownScheme)?;
     let pair = from_base64(basic).unwrap_or_default();
-    let password = pair.splitn(2, |&byte| byte == b':').nth(1).ok_or("Authorization is not USER:PASSWORD in base64")?;
-    same(secret, password).ok_or("Authorization has the wrong password")
+    let Some(password) = pair.splitn(2, |&byte| byte == b':').nth(1) else {
+        return Err(AuthError::Malformed { header, expected: "USER:PASSWORD in base64" });
+    };
+    if is_the_secret(secret, password) { Ok(()) } else { Err(AuthError::WrongPassword) }
 }
 
 /// Unlike `HeaderValue::to_str`, this allows a token that is not ASCII.
-fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
-    std::str::from_utf8(headers.get(name)?.as_bytes()).ok()
+fn required<'a>(headers: &'a HeaderMap, header: &'static str) -> Result<&'a str, AuthError> {
+    let value = headers.get(header).and_then(|value| std::str::from_utf8(value.as_bytes()).ok());
+    value.ok_or(AuthError::Missing { header })
+}
+
+/// As it was written, since that is what is signed.
+fn recent_timestamp<'a>(headers: &'a HeaderMap, header: &'static str, now: Time) -> Result<&'a str, AuthError> {
+    let sent = required(headers, header)?;
+    let Ok(seconds) = sent.parse::<i64>() else {
+        return Err(AuthError::Malformed { header, expected: "a whole number of seconds" });
+    };
+    if seconds.abs_diff(now.secs()) > MAX_SKEW_SECONDS {
+        return Err(AuthError::Stale { header });
+    }
+    Ok(sent)
 }
 
 fn credentials<'a>(scheme: &str, authorization: &'a str) -> Option<&'a str> {
@@ -95,17 +131,20 @@ fn from_base64(text: &str) -> Option<Vec<u8>> {
     BASE64_STANDARD.decode(text).ok()
 }
 
-/// An empty secret proves nothing, here or in [`signed`].
-fn same(secret: &str, given: &[u8]) -> Option<()> {
-    (!secret.is_empty() && bool::from(secret.as_bytes().ct_eq(given))).then_some(())
+/// An empty secret proves nothing, here or in [`is_signed`].
+fn is_the_secret(secret: &str, given: &[u8]) -> bool {
+    !secret.is_empty() && bool::from(secret.as_bytes().ct_eq(given))
 }
 
-fn signed(key: &[u8], parts: &[&[u8]], digest: &[u8]) -> Option<()> {
-    let mut mac = Hmac::<Sha256>::new_from_slice(key).ok().filter(|_| !key.is_empty())?;
+fn is_signed(key: &[u8], parts: &[&[u8]], digest: &[u8]) -> bool {
+    if key.is_empty() {
+        return false;
+    }
+    let Ok(mut mac) = Hmac::<Sha256>::new_from_slice(key) else { return false };
     for part in parts {
         mac.update(part);
     }
-    mac.verify_slice(digest).ok()
+    mac.verify_slice(digest).is_ok()
 }
 
 #[cfg(test)]
@@ -124,6 +163,11 @@ mod tests {
         map
     }
 
+    #[track_caller]
+    fn check(outcome: Result<(), AuthError>, expected: Result<(), &str>) {
+        assert_eq!(outcome.map_err(|error| error.to_string()), expected.map_err(String::from));
+    }
+
     #[test]
     fn github_signs_the_body() {
         let good = "sha256=76f98b1187cf9446c100984d02c6bf9d2c804d9cd4bdef51edf4ccf832c4167a";
@@ -135,17 +179,17 @@ mod tests {
             ("hush", "sha256=", mismatch),
             ("hush", "sha1=76f9", Err("X-Hub-Signature-256 is not sha256=HEX")),
         ] {
-            assert_eq!(github(secret, &headers(&[("x-hub-signature-256", signature)]), BODY), expected);
+            check(github(secret, &headers(&[("x-hub-signature-256", signature)]), BODY), expected);
         }
-        assert_eq!(github("hush", &headers(&[("x-hub-signature-256", good)]), b"{}"), mismatch);
-        assert_eq!(github("hush", &headers(&[]), BODY), Err("X-Hub-Signature-256 is missing"));
+        check(github("hush", &headers(&[("x-hub-signature-256", good)]), b"{}"), mismatch);
+        check(github("hush", &headers(&[]), BODY), Err("X-Hub-Signature-256 is missing"));
     }
 
     #[test]
     fn gitlab_sends_the_secret_itself() {
         let mismatch = Err("X-Gitlab-Token does not match the secret");
         for (secret, token, expected) in [("tür", "tür", Ok(())), ("hush", "hus", mismatch), ("", "", mismatch)] {
-            assert_eq!(gitlab(secret, &headers(&[("x-gitlab-token", token)])), expected);
+            check(gitlab(secret, &headers(&[("x-gitlab-token", token)])), expected);
         }
     }
 
@@ -183,7 +227,7 @@ mod tests {
             ("soon", 0, Err("X-Slack-Request-Timestamp is not a whole number of seconds")),
         ] {
             let given = headers(&[("x-slack-signature", signature), ("x-slack-request-timestamp", sent)]);
-            assert_eq!(slack("hush", &given, BODY, Time::from_secs(1_700_000_000 + later)), expected);
+            check(slack("hush", &given, BODY, Time::from_secs(1_700_000_000 + later)), expected);
         }
     }
 
@@ -196,7 +240,7 @@ mod tests {
             ("hush!", good, Err("Authorization cannot be checked: the Teams secret is not base64")),
             ("aHVzaA==", "Bearer aHVzaA==", Err("Authorization is not HMAC BASE64")),
         ] {
-            assert_eq!(teams(secret, &headers(&[("authorization", authorization)]), BODY), expected);
+            check(teams(secret, &headers(&[("authorization", authorization)]), BODY), expected);
         }
     }
 
@@ -211,7 +255,7 @@ mod tests {
             ("Basic aHVzaA==", Err("Authorization is not USER:PASSWORD in base64")),
             ("hu:sh", Err("Authorization is neither Bearer TOKEN nor Basic BASE64")),
         ] {
-            assert_eq!(bearer_or_basic("hu:sh", &headers(&[("authorization", authorization)])), expected);
+            check(bearer_or_basic("hu:sh", &headers(&[("authorization", authorization)])), expected);
         }
     }
 }

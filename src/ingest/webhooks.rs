@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use super::door::delivery_id;
-use super::formats::{alertmanager, github, gitlab, kubernetes, slack, surrogates, teams};
+use super::formats::{PayloadError, alertmanager, github, gitlab, kubernetes, slack, surrogates, teams};
 use super::request::{Refusal, header, limit_values, media_type, off_the_runtime};
 use super::{Receiver, signatures};
 use crate::clients;
@@ -70,7 +70,7 @@ impl WebhookSettings {
             problems.require_strong(self.secret(*sender), format!("webhooks.{sender}.secret"));
         }
         if let Some(Err(problem)) = self.github.api_url.as_deref().map(clients::http::parse_url) {
-            problems.add("webhooks.github.api_url", problem);
+            problems.add("webhooks.github.api_url", format!("{problem:#}"));
         }
     }
 
@@ -122,7 +122,7 @@ pub async fn receive(
 
 /// A delivery is proved by its signature if it has one and the secret is a signing token; else by the secret itself.
 fn gitlab_signing_key(secret: &str, headers: &HeaderMap) -> Option<Vec<u8>> {
-    signatures::signing_key(secret).filter(|_| headers.contains_key("webhook-signature"))
+    if headers.contains_key("webhook-signature") { signatures::signing_key(secret) } else { None }
 }
 
 impl Receiver {
@@ -153,12 +153,14 @@ impl Receiver {
 
     async fn deliver(&self, sender: Sender, headers: &HeaderMap, body: &[u8]) -> Result<Json, Refusal> {
         let is_form = sender == Sender::Github && media_type(headers) == "application/x-www-form-urlencoded";
-        let form = is_form.then(|| form_urlencoded::parse(body).find(|(key, _)| key == "payload")).flatten();
+        let form = if is_form { form_urlencoded::parse(body).find(|(key, _)| key == "payload") } else { None };
         let text = form.map_or_else(|| String::from_utf8_lossy(without_bom(body)), |(_, payload)| payload);
         limit_values(text.as_bytes(), MAX_VALUES)?;
         let document: Json = off_the_runtime(text.len(), || serde_json::from_str(&surrogates::mend(&text)))
             .map_err(|error| Refusal::malformed(format!("not JSON: {error}")))?;
-        if let Some(challenge) = slack::challenge(&document).filter(|_| sender == Sender::Slack) {
+        if sender == Sender::Slack
+            && let Some(challenge) = slack::challenge(&document)
+        {
             return Ok(json!({"challenge": challenge}));
         }
         let mut signals = self.read(sender, headers, &document).await.map_err(Refusal::malformed)?;
@@ -175,10 +177,11 @@ impl Receiver {
             Sender::Slack if delivery.is_none() => signals.clear(),
             Sender::Slack | Sender::Teams => self.door.link_chat(&mut signals),
             // A push carries only its commits' times, which may be weeks old.
-            _ => signals
-                .iter_mut()
-                .filter(|it| it.kind == Kind::Change && it.name == "push")
-                .for_each(|it| it.time = Time::UNSET),
+            _ => {
+                for push in signals.iter_mut().filter(|it| it.kind == Kind::Change && it.name == "push") {
+                    push.time = Time::UNSET;
+                }
+            }
         }
         if sender == Sender::Alertmanager {
             self.store_alerts(&document, &signals).await?;
@@ -193,12 +196,13 @@ impl Receiver {
         })
     }
 
-    async fn read(&self, sender: Sender, headers: &HeaderMap, document: &Json) -> Result<Vec<Signal>, String> {
+    async fn read(&self, sender: Sender, headers: &HeaderMap, document: &Json) -> Result<Vec<Signal>, PayloadError> {
         match sender {
             Sender::Github => {
-                let event = Some(header(headers, "x-github-event"))
-                    .filter(|event| !event.is_empty())
-                    .ok_or("X-GitHub-Event is missing")?;
+                let event = header(headers, "x-github-event");
+                if event.is_empty() {
+                    return Err(PayloadError::NoGithubEvent);
+                }
                 github::signals(event, document, &self.pull_files(event, document).await, &(self.repositories)())
             }
             Sender::Gitlab => gitlab::signals(document, &(self.repositories)()),
@@ -211,7 +215,8 @@ impl Receiver {
 
     /// A change without its diff is still worth having.
     async fn pull_files(&self, event: &str, document: &Json) -> Vec<Json> {
-        let (GithubHook { token, api_url, .. }, mut files) = (&(self.webhooks)().github, Vec::new());
+        let GithubHook { token, api_url, .. } = &(self.webhooks)().github;
+        let mut files = Vec::new();
         if let (Some(token), Some((repository, number))) = (token, github::pull_to_fetch(event, document)) {
             // A token of Gitea's or of GitHub Enterprise's is not for github.com to see.
             let home = document["repository"]["html_url"].as_str();

@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use super::Context;
 use super::destination::{Delivery, Destination};
 use super::message::Message;
-use super::story::Topic;
+use super::view::Topic;
 use crate::signal::Time;
 
 /// The checkpoint is left out if a failing disk takes longer.
@@ -31,15 +31,15 @@ struct State {
 
 /// It outlives the relays, so that a reload neither loses an alarm nor repeats it.
 #[derive(Clone)]
-pub struct Alarms(watch::Sender<State>);
+pub struct AuditAlarms(watch::Sender<State>);
 
-impl Default for Alarms {
-    fn default() -> Alarms {
-        Alarms(watch::Sender::new(State::default()))
+impl Default for AuditAlarms {
+    fn default() -> AuditAlarms {
+        AuditAlarms(watch::Sender::new(State::default()))
     }
 }
 
-impl Alarms {
+impl AuditAlarms {
     /// `origin` names the audit log.
     pub fn raise(&self, origin: &str, reason: &str, since: Time) {
         self.0.send_modify(|state| {
@@ -55,7 +55,7 @@ impl Alarms {
     /// A new destination does not hear of an alarm that is over.
     fn join(&self, name: &str) {
         self.0.send_modify(|state| {
-            let over = state.latest.clone().filter(|_| !state.stands);
+            let over = if state.stands { None } else { state.latest.clone() };
             state.told.entry(name.into()).or_insert(over.map(|alarm| (Topic::AuditRecovered, alarm)));
         });
     }
@@ -102,7 +102,7 @@ mod tests {
     use super::*;
 
     /// What a relay that starts now delivers.
-    fn relayed(alarms: &Alarms, name: &str) -> String {
+    fn relayed(alarms: &AuditAlarms, name: &str) -> String {
         alarms.join(name);
         let mut sent = Vec::new();
         while let Some((topic, alarm)) = alarms.due(name) {
@@ -114,7 +114,7 @@ mod tests {
 
     #[test]
     fn a_relay_that_starts_again_sends_what_is_owed_and_no_more() {
-        let alarms = Alarms::default();
+        let alarms = AuditAlarms::default();
         assert_eq!(relayed(&alarms, "down"), "");
         alarms.raise("log", "full", Time::from_secs(1));
         assert_eq!(relayed(&alarms, "up"), "audit.failed 1");

@@ -3,24 +3,22 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 
-use xxhash_rust::xxh3::xxh3_64;
-
-use super::cursor::Mark;
+use super::cursor::LogPosition;
 use crate::domain::{IncidentId, Severity};
 
 /// Past this, later entries wait unread in the log.
 const MAX_WAITING: usize = 50_000;
 
 pub struct Backlog {
-    unread: Mark,
+    unread: LogPosition,
     /// By entry: its incident, and the point in the log just before it.
-    waiting: BTreeMap<u64, (IncidentId, Mark)>,
+    waiting: BTreeMap<u64, (IncidentId, LogPosition)>,
     /// Each incident's entries, in order. Those of no incident are under the id 0.
     incidents: BTreeMap<IncidentId, (Severity, VecDeque<u64>)>,
 }
 
-impl From<Mark> for Backlog {
-    fn from(unread: Mark) -> Backlog {
+impl From<LogPosition> for Backlog {
+    fn from(unread: LogPosition) -> Backlog {
         Backlog { unread, waiting: BTreeMap::new(), incidents: BTreeMap::new() }
     }
 }
@@ -30,12 +28,12 @@ impl Backlog {
         self.waiting.len() >= MAX_WAITING
     }
 
-    pub fn unread(&self) -> Mark {
+    pub fn unread(&self) -> LogPosition {
         self.unread
     }
 
     /// All before this has been dealt with.
-    pub fn oldest(&self) -> Mark {
+    pub fn oldest(&self) -> LogPosition {
         self.waiting.first_key_value().map_or(self.unread, |(_, (_, mark))| *mark)
     }
 
@@ -52,7 +50,7 @@ impl Backlog {
     }
 
     pub fn pass(&mut self, seq: u64, body: &[u8]) {
-        self.unread = Mark { cursor: seq + 1, last_digest: Some(xxh3_64(body)) };
+        self.unread = LogPosition::after(seq, body);
     }
 
     /// Of the gravest incidents, the oldest entry.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::bail;
 use axum::body::{Body, to_bytes};
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
@@ -13,7 +14,7 @@ use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use url::Url;
 
-use super::call::{self, Failure};
+use super::call::{self, SendError};
 use super::settings::{Kind, exposed};
 use super::{NotifySettings, slack};
 use crate::clock;
@@ -26,7 +27,7 @@ const MAX_BODY_BYTES: usize = 256 << 10;
 const BODY_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_PRESSES_UNDER_WAY: usize = 64;
 
-type Refusal = (StatusCode, Json<Value>);
+type ErrorResponse = (StatusCode, Json<Value>);
 type Destinations = BTreeMap<String, NotifySettings>;
 
 struct Buttons {
@@ -53,12 +54,16 @@ pub fn slack_actions(current: impl Fn() -> Destinations + Send + Sync + 'static,
     Router::new().route("/webhooks/slack/actions", post(receive)).with_state(Arc::new(buttons))
 }
 
-fn refusal(status: StatusCode, why: &str) -> Refusal {
+fn refusal(status: StatusCode, why: &str) -> ErrorResponse {
     (status, Json(json!({"error": why})))
 }
 
 /// Slack gets its answer at once, and the person gets theirs through `response_url`.
-async fn receive(State(buttons): State<Arc<Buttons>>, headers: HeaderMap, body: Body) -> Result<StatusCode, Refusal> {
+async fn receive(
+    State(buttons): State<Arc<Buttons>>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<StatusCode, ErrorResponse> {
     let mut destinations = (buttons.current)();
     destinations.retain(|name, settings| settings.kind(name) == Some(Kind::Slack) && settings.secret.is_some());
     if destinations.is_empty() {
@@ -73,14 +78,15 @@ async fn receive(State(buttons): State<Arc<Buttons>>, headers: HeaderMap, body: 
     if field("ssl_check").is_some_and(|value| value == "1") {
         return Ok(StatusCode::OK);
     }
-    let signers =
-        signers(&destinations, &headers, &body).map_err(|problem| refusal(StatusCode::UNAUTHORIZED, problem))?;
+    let signers = signers(&destinations, &headers, &body)?;
     let payload = field("payload").and_then(|json| serde_json::from_str::<Value>(&json).ok());
     let payload = payload.ok_or_else(|| refusal(StatusCode::BAD_REQUEST, "expected a form with JSON in `payload`"))?;
     // The app may have other buttons and shortcuts.
     let Some(press) = Press::read(&payload) else { return Ok(StatusCode::OK) };
-    let settings = destinations.get(&press.destination).filter(|_| signers.contains(&press.destination));
-    let settings = settings.cloned().ok_or_else(|| refusal(StatusCode::FORBIDDEN, "the button is not this app's"))?;
+    let settings = match destinations.get(&press.destination) {
+        Some(settings) if signers.contains(&press.destination) => settings.clone(),
+        _ => return Err(refusal(StatusCode::FORBIDDEN, "the button is not this app's")),
+    };
     let place = buttons.places.clone().try_acquire_owned();
     let place = place.map_err(|_| refusal(StatusCode::SERVICE_UNAVAILABLE, "too many presses are under way"))?;
     let mailbox = buttons.mailbox.clone();
@@ -92,21 +98,24 @@ async fn receive(State(buttons): State<Arc<Buttons>>, headers: HeaderMap, body: 
 }
 
 /// The destinations whose secret signed it. Those of one Slack app share a secret, but not their approvers.
-fn signers(destinations: &Destinations, headers: &HeaderMap, body: &[u8]) -> Result<Vec<String>, &'static str> {
+fn signers(destinations: &Destinations, headers: &HeaderMap, body: &[u8]) -> Result<Vec<String>, ErrorResponse> {
     let mut signers = Vec::new();
-    let mut problem = "";
+    let mut problem = String::new();
     for (name, settings) in destinations {
         match slack_signature(exposed(&settings.secret), headers, body, clock::now()) {
             Ok(()) => signers.push(name.clone()),
-            Err(why) => problem = why,
+            Err(error) => problem = format!("{error:#}"),
         }
     }
-    if signers.is_empty() { Err(problem) } else { Ok(signers) }
+    if signers.is_empty() { Err(refusal(StatusCode::UNAUTHORIZED, &problem)) } else { Ok(signers) }
 }
 
 impl Press {
     fn read(payload: &Value) -> Option<Press> {
-        let action = payload["actions"].get(0).filter(|_| payload["type"] == "block_actions")?;
+        if payload["type"] != "block_actions" {
+            return None;
+        }
+        let action = payload["actions"].get(0)?;
         let verb = action["action_id"].as_str().filter(|verb| [slack::APPROVE, slack::DENY].contains(verb))?;
         let mut value = action["value"].as_str()?.split(' ');
         Some(Press {
@@ -128,7 +137,8 @@ impl Press {
                 blocks.push(slack::small_print(&outcome));
                 json!({"replace_original": true, "text": slack::message_text(&outcome), "blocks": blocks})
             }
-            Err(why) => {
+            Err(error) => {
+                let why = error.to_string();
                 tracing::warn!("a press by the Slack user {:?} is refused: {why:?}", self.user);
                 let text = slack::message_text(&format!("Nothing was done: {why}."));
                 json!({"response_type": "ephemeral", "replace_original": false, "mrkdwn": false, "text": text})
@@ -142,10 +152,10 @@ impl Press {
     }
 
     /// What came of it, or why nothing did.
-    async fn decide(&self, settings: &NotifySettings, mailbox: &Mailbox) -> Result<String, String> {
+    async fn decide(&self, settings: &NotifySettings, mailbox: &Mailbox) -> anyhow::Result<String> {
         let Press { destination, user, incident, .. } = self;
         let Some((_, name)) = settings.approvers.iter().find(|(id, _)| id.eq_ignore_ascii_case(user)) else {
-            return Err(format!("{user} is not listed in notify.{destination}.approvers"));
+            bail!("{user} is not listed in notify.{destination}.approvers");
         };
         let request = Request {
             by: name.trim().into(),
@@ -155,16 +165,16 @@ impl Press {
         };
         let order = if self.approves { Order::Approve(*incident) } else { Order::Deny(*incident) };
         match mailbox.send(Input::Order(order, request)).await? {
-            Reply::Refused(refusal) => Err(refusal.to_string()),
-            Reply::NotOpen(_) => Err(format!("{incident} is not open")),
+            Reply::Refused(refusal) => bail!(refusal),
+            Reply::NotOpen(_) => bail!("{incident} is not open"),
             _ => Ok(format!("{} by {name}", if self.approves { "Approved" } else { "Denied" })),
         }
     }
 }
 
-async fn respond(url: &str, answer: Value) -> Result<(), Failure> {
+async fn respond(url: &str, answer: Value) -> Result<(), SendError> {
     let status = call::send(call::post(url, answer.to_string())?).await?.status;
-    if status.is_success() { Ok(()) } else { Err(Failure::ForGood(format!("HTTP {status}"))) }
+    if status.is_success() { Ok(()) } else { Err(SendError::Permanent(format!("HTTP {status}"))) }
 }
 
 /// A request must not be able to make Sentinel call an address that nobody configured.

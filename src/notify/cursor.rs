@@ -29,7 +29,7 @@ pub struct Cursor {
     pub cursor: u64,
     /// Of the entry before it. It shows a log that was restored, even one that has grown as long again.
     last_digest: Option<u64>,
-    pub told: BTreeMap<IncidentId, Told>,
+    pub told: BTreeMap<IncidentId, Notified>,
     /// For each incident that went ahead of others, its last entry that was dealt with.
     #[serde(default)]
     pub ahead: BTreeMap<IncidentId, u64>,
@@ -37,13 +37,19 @@ pub struct Cursor {
 
 /// A point in the log, before the entry `cursor`.
 #[derive(Debug, Clone, Copy)]
-pub struct Mark {
+pub struct LogPosition {
     pub cursor: u64,
     pub last_digest: Option<u64>,
 }
 
+impl LogPosition {
+    pub fn after(seq: u64, body: &[u8]) -> LogPosition {
+        LogPosition { cursor: seq + 1, last_digest: Some(xxh3_64(body)) }
+    }
+}
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Told {
+pub struct Notified {
     /// Tells the incident from one with the same id in a lost part of the log.
     pub opened_at: Time,
     /// For PagerDuty: triggered, and not yet resolved.
@@ -74,11 +80,10 @@ impl Cursor {
         if place.origin != origin {
             place.told.clear();
         }
-        let is_acceptance = |body: &[u8]| {
-            serde_json::from_slice::<Event>(body).is_ok_and(|it| matches!(it.draft.data, EventData::LogAccepted { .. }))
-        };
+        let is_acceptance = |event: Event| matches!(event.draft.data, EventData::LogAccepted { .. });
         let recent = reader.entries(end.saturating_sub(LOOK_BACK.into()), LOOK_BACK)?;
-        let cursor = recent.iter().rfind(|entry| is_acceptance(&entry.body)).map_or(end, |entry| entry.seq);
+        let cursor =
+            recent.iter().rfind(|entry| entry.event().is_some_and(is_acceptance)).map_or(end, |entry| entry.seq);
         tracing::warn!("{} is of another audit log; messages go on from entry {cursor}", path.display());
         Ok(Cursor {
             origin,
@@ -90,20 +95,21 @@ impl Cursor {
     }
 
     pub fn pass(&mut self, seq: u64, body: &[u8]) {
-        self.move_to(Mark { cursor: seq + 1, last_digest: Some(xxh3_64(body)) });
+        self.move_to(LogPosition::after(seq, body));
     }
 
-    pub fn mark(&self) -> Mark {
-        Mark { cursor: self.cursor, last_digest: self.last_digest }
+    pub fn mark(&self) -> LogPosition {
+        LogPosition { cursor: self.cursor, last_digest: self.last_digest }
     }
 
-    pub fn move_to(&mut self, mark: Mark) {
-        (self.cursor, self.last_digest) = (mark.cursor, mark.last_digest);
+    pub fn move_to(&mut self, mark: LogPosition) {
+        self.cursor = mark.cursor;
+        self.last_digest = mark.last_digest;
         self.ahead.retain(|_, last| *last >= mark.cursor);
     }
 
     /// Past the bounds, the oldest are forgotten.
-    pub fn remember(&mut self, id: IncidentId, told: Told) {
+    pub fn remember(&mut self, id: IncidentId, told: Notified) {
         let is_open = told.is_open;
         self.told.insert(id, told);
         let mut alike = self.told.iter().rev().filter(|(_, other)| other.is_open == is_open).map(|(id, _)| *id);

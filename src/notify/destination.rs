@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
-use super::call::Failure;
+use super::call::SendError;
 use super::message::{Message, shorten};
 use super::settings::{Kind, exposed};
 use super::{NotifySettings, pagerduty, slack, teams, webhook};
@@ -46,13 +46,13 @@ impl Destination {
                     self.counters.notified(name, "sent");
                     return Delivery::Sent(thread);
                 }
-                Err(Failure::ForGood(why)) => {
+                Err(SendError::Permanent(why)) => {
                     let why = self.fit_to_log(&why);
                     tracing::error!("notify.{name} refuses the message \"{}\", which is skipped: {why}", message.title);
                     self.counters.notified(name, "skipped");
                     return Delivery::Skipped;
                 }
-                Err(Failure::ForNow { why, retry_after }) => (why, retry_after),
+                Err(SendError::Transient { why, retry_after }) => (why, retry_after),
             };
             self.counters.notified(name, "retried");
             if backoff == FIRST_BACKOFF || backoff == MAX_BACKOFF {
@@ -67,7 +67,7 @@ impl Destination {
         }
     }
 
-    async fn attempt(&self, message: &Message, thread: Option<&str>) -> Result<Option<String>, Failure> {
+    async fn attempt(&self, message: &Message, thread: Option<&str>) -> Result<Option<String>, SendError> {
         match self.kind {
             Kind::Slack => slack::send(&self.name, &self.settings, message, thread).await,
             Kind::Teams => teams::send(&self.settings, message).await.map(|()| None),

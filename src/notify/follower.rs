@@ -10,12 +10,13 @@ use tokio::time::sleep;
 
 use super::Context;
 use super::backlog::Backlog;
-use super::cursor::{Cursor, Told};
+use super::cursor::{Cursor, Notified};
 use super::destination::{Delivery, Destination};
 use super::message::Message;
 use super::routing::Route;
-use super::story::{Stage, Story, Topic};
+use super::view::{Handling, IncidentView, Topic};
 use crate::domain::{Event, EventData, IncidentId, Severity};
+use crate::store::Entry;
 
 const PAGE: u32 = 256;
 /// For the disk, when the log cannot be read or the place cannot be saved.
@@ -68,7 +69,7 @@ impl Follower<'_> {
             if was_stopping || matches!(passed, Ok(ControlFlow::Break(()))) {
                 return;
             }
-            if let (Err(error), false) = (&passed, was_failing) {
+            if !was_failing && let Err(error) = &passed {
                 tracing::warn!("notify.{name} cannot read the audit log: {error:#}");
             }
             was_failing = passed.is_err();
@@ -140,7 +141,7 @@ impl Follower<'_> {
                 Ok(*severity)
             }
             (_, Some(known)) => Ok(known),
-            (_, None) => Ok(self.story_before(id, event.seq).await?.severity),
+            (_, None) => Ok(self.view_before(id, event.seq).await?.severity),
         }
     }
 
@@ -156,34 +157,34 @@ impl Follower<'_> {
             let message = Message::general(topic, event, &self.place.origin, checkpoint);
             return Ok(Some(self.deliver(&message, None).await));
         };
-        let before = self.story_before(id, event.seq).await?;
-        let story = before.clone().after(event);
-        if let Some(leader) = story.follows.or(before.follows) {
-            route.covers_leader = destination.settings.covers(&self.story_before(leader, event.seq).await?);
+        let before = self.view_before(id, event.seq).await?;
+        let view = before.clone().after(event);
+        if let Some(leader) = view.follows.or(before.follows) {
+            route.covers_leader = destination.settings.covers(&self.view_before(leader, event.seq).await?);
         }
-        let told = self.place.told.get(&id).filter(|told| told.opened_at == story.opened_at).cloned();
+        let told = self.place.told.get(&id).filter(|told| told.opened_at == view.opened_at).cloned();
         let was_open = told.as_ref().is_some_and(|told| told.is_open);
         let thread = told.and_then(|told| told.thread);
         let mut delivery = None;
-        if let Some(topic) = route.news(topic, &before, &story, was_open) {
-            let message = Message::about(id, topic, event, &story, &self.place.origin, checkpoint);
+        if let Some(topic) = route.news(topic, &before, &view, was_open) {
+            let message = Message::about(id, topic, event, &view, &self.place.origin, checkpoint);
             delivery = Some(self.deliver(&message, thread.as_deref()).await);
         }
-        let is_open = story.stage != Stage::Resolved;
+        let is_open = view.handling != Handling::Resolved;
         let thread = match &delivery {
             Some(Delivery::Sent(thread)) => thread.clone(),
             None | Some(Delivery::Skipped) if was_open && !is_open => thread,
             _ => return Ok(delivery),
         };
-        self.place.remember(id, Told { opened_at: story.opened_at, is_open, thread });
+        self.place.remember(id, Notified { opened_at: view.opened_at, is_open, thread });
         Ok(delivery)
     }
 
-    async fn story_before(&self, id: IncidentId, seq: u64) -> Result<Story> {
+    async fn view_before(&self, id: IncidentId, seq: u64) -> Result<IncidentView> {
         let entries = self.context.reader.read(move |reader| reader.entries_of(id)).await?;
         let earlier = entries.iter().take_while(|entry| entry.seq < seq);
-        let events = earlier.filter_map(|entry| serde_json::from_slice::<Event>(&entry.body).ok());
-        Ok(events.fold(Story::default(), |story, event| story.after(&event)))
+        let events = earlier.filter_map(Entry::event);
+        Ok(events.fold(IncidentView::default(), |view, event| view.after(&event)))
     }
 
     /// Keeps the lag true for as long as the message waits.

@@ -30,7 +30,7 @@ fn a_minute() -> Duration {
 impl HeartbeatSettings {
     pub fn check(&self, problems: &mut Problems) {
         if let Err(problem) = http::parse_url(self.url.expose()) {
-            problems.add("heartbeat.url", problem);
+            problems.add("heartbeat.url", format!("{problem:#}"));
         }
         problems.require((SHORTEST..=LONGEST).contains(&self.every), "heartbeat.every", "must be from 1s to 24h");
     }
@@ -51,7 +51,7 @@ pub async fn heartbeat(settings: HeartbeatSettings, is_healthy: impl Fn() -> boo
                 continue;
             }
             let beaten = settings.beat().await;
-            if let (Err(error), false) = (&beaten, was_failing) {
+            if !was_failing && let Err(error) = &beaten {
                 tracing::warn!("the heartbeat does not get through: {error:#}");
             }
             was_failing = beaten.is_err();

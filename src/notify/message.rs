@@ -3,7 +3,7 @@
 use serde_json::Value as Json;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::story::{Stage, Story, Topic};
+use super::view::{Handling, IncidentView, Topic};
 use crate::clock;
 use crate::domain::{Cause, Event, EventData, IncidentId, MAX_TITLE_CHARS, Severity, Suspect, abridged, own_service};
 use crate::report::{describe, printable};
@@ -95,17 +95,19 @@ fn headline(topic: Topic) -> &'static str {
 }
 
 /// What Sentinel does from here.
-fn next_step(story: &Story) -> &'static str {
-    match (story.stage, &story.pending) {
-        (Stage::Automated, _) if story.done.is_empty() => {
+fn next_step(view: &IncidentView) -> &'static str {
+    match (view.handling, &view.pending) {
+        (Handling::Automated, _) if view.done.is_empty() => {
             "Sentinel looks for a fix, and will call for help if it has none"
         }
-        (Stage::Automated, _) => "Sentinel verifies the fix, and tries another or calls for help if it fails",
-        (Stage::NeedsPerson, Some(EventData::ApprovalRequested { .. })) => {
+        (Handling::Automated, _) => "Sentinel verifies the fix, and tries another or calls for help if it fails",
+        (Handling::NeedsPerson, Some(EventData::ApprovalRequested { .. })) => {
             "Sentinel waits for an answer, and escalates if none comes in time"
         }
-        (Stage::NeedsPerson | Stage::Acknowledged, _) => "Sentinel only watches now, and will say when the fault ends",
-        (Stage::Resolved, _) => "",
+        (Handling::NeedsPerson | Handling::Acknowledged, _) => {
+            "Sentinel only watches now, and will say when the fault ends"
+        }
+        (Handling::Resolved, _) => "",
     }
 }
 
@@ -127,7 +129,9 @@ impl Message {
     pub fn general(topic: Topic, event: &Event, origin: &str, checkpoint: &str) -> Message {
         let mut message = Message::of_event(topic, event, origin, checkpoint);
         message.fact("What happened", &describe(&event.draft.data));
-        message.commands.extend((topic == Topic::Paused).then(|| "sentinel resume".to_string()));
+        if topic == Topic::Paused {
+            message.commands.push("sentinel resume".into());
+        }
         message
     }
 
@@ -151,42 +155,42 @@ impl Message {
         id: IncidentId,
         topic: Topic,
         event: &Event,
-        story: &Story,
+        view: &IncidentView,
         origin: &str,
         checkpoint: &str,
     ) -> Message {
         // Events of format 1 have no title.
         let trouble =
-            if story.title.is_empty() { format!("{}: {}", story.service, story.summary) } else { story.title.clone() };
+            if view.title.is_empty() { format!("{}: {}", view.service, view.summary) } else { view.title.clone() };
         let title = format!("{id} {}: {trouble}", headline(topic));
         let as_title = |text: &str| abridged(&inert(&printable(text)), MAX_TITLE_CHARS);
         let mut message = Message {
             // A log that was restored gives the same ids out again.
-            key: format!("{origin}/{id}/{}", story.opened_at.nanos()),
+            key: format!("{origin}/{id}/{}", view.opened_at.nanos()),
             incident: Some(id),
-            service: story.service.clone(),
-            severity: story.severity,
+            service: view.service.clone(),
+            severity: view.severity,
             title: as_title(&title),
             trouble: Some(as_title(&trouble)),
             ..Message::of_event(topic, event, origin, checkpoint)
         };
-        message.fact("What broke", &story.summary);
-        if let Some(suspect) = &story.suspect {
+        message.fact("What broke", &view.summary);
+        if let Some(suspect) = &view.suspect {
             message.explain(suspect);
-        } else if story.has_diagnosis_failed {
+        } else if view.has_diagnosis_failed {
             message.fact("Likely cause", "not known: the diagnosis broke off through an internal error");
         }
-        message.fact("Done", &story.done[story.done.len().saturating_sub(ATTEMPTS_TOLD)..].join("; "));
-        message.add_news(id, &event.draft.data, story);
+        message.fact("Done", &view.done[view.done.len().saturating_sub(ATTEMPTS_TOLD)..].join("; "));
+        message.add_news(id, &event.draft.data, view);
         // An update that brings it into a destination's filters also tells what it waits for.
-        if let Some(pending) = &story.pending
+        if let Some(pending) = &view.pending
             && matches!(event.draft.data, EventData::IncidentUpdated { .. })
             && !matches!(topic, Topic::Raised | Topic::Spread)
         {
-            message.add_news(id, pending, story);
+            message.add_news(id, pending, view);
         }
-        message.fact("Next", next_step(story));
-        message.fact("Incident", &format!("{id} {}: {}, {}", headline(topic), story.service, story.severity));
+        message.fact("Next", next_step(view));
+        message.fact("Incident", &format!("{id} {}: {}, {}", headline(topic), view.service, view.severity));
         message.commands.push(format!("sentinel incident show {id}"));
         message
     }
@@ -207,7 +211,7 @@ impl Message {
         self.fact("Log", log_line.lines().next().unwrap_or_default());
     }
 
-    fn add_news(&mut self, id: IncidentId, data: &EventData, story: &Story) {
+    fn add_news(&mut self, id: IncidentId, data: &EventData, view: &IncidentView) {
         match data {
             EventData::IncidentOpened { rule, .. } => self.fact("Found by", rule),
             EventData::ApprovalRequested { tool, target, risk, preview, action_hash, reasons, expires_at, .. } => {
@@ -229,7 +233,9 @@ impl Message {
             }
             _ => self.fact("Now", &describe(data)),
         }
-        if let (Some(ran), true) = (&story.ran, self.topic == Topic::ActionFinished || story.stage == Stage::Resolved) {
+        if let Some(ran) = &view.ran
+            && (self.topic == Topic::ActionFinished || view.handling == Handling::Resolved)
+        {
             self.show("It ran", ran);
         }
     }

@@ -13,9 +13,9 @@ mod pagerduty;
 mod routing;
 mod settings;
 mod slack;
-mod story;
 mod teams;
 mod telemetry;
+mod view;
 mod webhook;
 
 use std::path::PathBuf;
@@ -26,7 +26,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::counters::Counters;
 use crate::store::SharedReader;
-pub use alarm::Alarms;
+pub use alarm::AuditAlarms;
 pub use buttons::slack_actions;
 use destination::Destination;
 pub use heartbeat::{HeartbeatSettings, heartbeat};
@@ -39,7 +39,7 @@ pub struct Context {
     pub reader: SharedReader,
     pub log_size: watch::Receiver<u64>,
     /// Why the audit log cannot be written: the one thing that is told without being in it.
-    pub alarms: Alarms,
+    pub alarms: AuditAlarms,
     pub counters: Arc<Counters>,
 }
 

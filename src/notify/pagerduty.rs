@@ -3,16 +3,16 @@
 use serde_json::{Map, Value as Json, json};
 
 use super::NotifySettings;
-use super::call::{self, Failure};
+use super::call::{self, SendError};
 use super::message::{Message, inert, shorten};
 use super::settings::exposed;
-use super::story::Topic;
+use super::view::Topic;
 use crate::domain::Severity;
 
 const API_URL: &str = "https://events.pagerduty.com";
 const MAX_SOURCE_BYTES: usize = 255;
 
-pub async fn send(settings: &NotifySettings, message: &Message) -> Result<(), Failure> {
+pub async fn send(settings: &NotifySettings, message: &Message) -> Result<(), SendError> {
     let action = match message.topic {
         Topic::Resolved | Topic::AuditRecovered => "resolve",
         Topic::Acknowledged => "acknowledge",

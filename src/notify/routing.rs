@@ -2,7 +2,7 @@
 
 use super::NotifySettings;
 use super::settings::Kind;
-use super::story::{Stage, Story, Topic};
+use super::view::{Handling, IncidentView, Topic};
 use crate::domain::{EventData, Severity};
 
 pub struct Route<'a> {
@@ -14,29 +14,33 @@ pub struct Route<'a> {
 
 impl Route<'_> {
     /// What to tell of an incident's Event, if anything. `told` is whether the destination knows it to be open.
-    pub fn news(&self, topic: Topic, before: &Story, after: &Story, told: bool) -> Option<Topic> {
+    pub fn news(&self, topic: Topic, before: &IncidentView, after: &IncidentView, told: bool) -> Option<Topic> {
         let topic = match topic {
-            Topic::Raised if after.stage == Stage::Resolved => return None,
+            Topic::Raised if after.handling == Handling::Resolved => return None,
             // It grew, or spread, into this destination's concern.
             // Or it no longer follows another.
             Topic::Raised if !told && !self.is_concerned(before) && self.is_concerned(after) => {
-                let pending = after.pending.as_ref().and_then(Topic::of);
-                pending.filter(|_| self.leaves_out(Topic::Opened)).unwrap_or(Topic::Opened)
+                match after.pending.as_ref().and_then(Topic::of) {
+                    Some(pending) if self.leaves_out(Topic::Opened) => pending,
+                    _ => Topic::Opened,
+                }
             }
             Topic::Raised if after.is_overdue && !before.is_overdue => Topic::Overdue,
             Topic::Raised if after.followers > before.followers => Topic::Spread,
             Topic::Raised if after.severity <= before.severity => return None,
             Topic::Diagnosed if told && before.blamed.is_some() && before.blamed != after.blamed => Topic::CauseChanged,
             // Only an escalation tells that a flapping incident is open again.
-            Topic::Escalated if before.stage == Stage::Resolved && self.leaves_out(Topic::Escalated) => Topic::Opened,
-            Topic::Acknowledged if before.stage == Stage::Acknowledged => return None,
+            Topic::Escalated if before.handling == Handling::Resolved && self.leaves_out(Topic::Escalated) => {
+                Topic::Opened
+            }
+            Topic::Acknowledged if before.handling == Handling::Acknowledged => return None,
             topic => topic,
         };
         let is_graver = after.severity > before.severity;
-        let pages = after.severity == Severity::Critical || after.stage == Stage::NeedsPerson || after.is_overdue;
+        let pages = after.severity == Severity::Critical || after.handling == Handling::NeedsPerson || after.is_overdue;
         let is_wanted = match (self.kind, topic) {
             (Kind::PagerDuty, Topic::Acknowledged | Topic::Resolved) => told,
-            (Kind::PagerDuty, _) if after.stage == Stage::Resolved => false,
+            (Kind::PagerDuty, _) if after.handling == Handling::Resolved => false,
             (Kind::PagerDuty, Topic::Opened | Topic::Raised) if self.settings.events.is_none() => pages,
             (Kind::PagerDuty, Topic::Spread) if self.settings.events.is_none() => pages && is_graver,
             // An alert of low urgency wakes nobody until a graver trigger comes for it.
@@ -73,24 +77,24 @@ impl Route<'_> {
 
     /// A program is told of everything. People who hear of a cause are spared its symptoms, but not a question
     /// that waits for them in a chat.
-    fn is_concerned(&self, story: &Story) -> bool {
+    fn is_concerned(&self, view: &IncidentView) -> bool {
         let is_heard_anyway = match self.kind {
             Kind::Webhook => true,
             Kind::PagerDuty => false,
-            _ => matches!(story.pending, Some(EventData::ApprovalRequested { .. })),
+            _ => matches!(view.pending, Some(EventData::ApprovalRequested { .. })),
         };
-        let is_spared = story.follows.is_some() && self.covers_leader && !is_heard_anyway;
-        self.settings.covers(story) && !is_spared
+        let is_spared = view.follows.is_some() && self.covers_leader && !is_heard_anyway;
+        self.settings.covers(view) && !is_spared
     }
 }
 
 impl NotifySettings {
-    pub(super) fn covers(&self, story: &Story) -> bool {
-        let place = &story.service.place;
-        story.services.iter().chain([&story.service.name]).any(|name| self.services.admits(name))
+    pub(super) fn covers(&self, view: &IncidentView) -> bool {
+        let place = &view.service.place;
+        view.services.iter().chain([&view.service.name]).any(|name| self.services.admits(name))
             && self.environments.admits(&place.environment)
             && self.clusters.admits(&place.cluster)
             && self.namespaces.admits(&place.namespace)
-            && self.min_severity.is_none_or(|least| story.severity >= least)
+            && self.min_severity.is_none_or(|least| view.severity >= least)
     }
 }

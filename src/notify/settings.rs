@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::story::Topic;
+use super::view::Topic;
 use super::{slack, webhook};
 use crate::clients::http::parse_url;
 use crate::domain::{Globs, Problems, Secret, Severity};
@@ -82,7 +82,7 @@ impl NotifySettings {
         }
         for (field, url) in [("url", self.url.as_ref().map(Secret::expose)), ("api_url", self.api_url.as_deref())] {
             if let Some(Err(problem)) = url.map(parse_url) {
-                problems.add(key(field), problem);
+                problems.add(key(field), format!("{problem:#}"));
             }
         }
         problems.require_strong(self.secret.as_ref().map(Secret::expose), key("secret"));

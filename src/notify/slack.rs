@@ -3,10 +3,10 @@
 use serde_json::{Value as Json, json};
 
 use super::NotifySettings;
-use super::call::{self, Failure};
+use super::call::{self, SendError};
 use super::message::{Message, shorten};
 use super::settings::exposed;
-use super::story::Topic;
+use super::view::Topic;
 use crate::ingest::formats::slack::OWN_BLOCK_ID;
 
 pub const APPROVE: &str = "approve";
@@ -31,7 +31,7 @@ pub async fn send(
     settings: &NotifySettings,
     message: &Message,
     thread: Option<&str>,
-) -> Result<Option<String>, Failure> {
+) -> Result<Option<String>, SendError> {
     let mut body = render(name, settings, message);
     if let Some(url) = &settings.url {
         let answer = call::send(call::post(url.expose(), body.to_string())?).await?;
@@ -44,7 +44,7 @@ pub async fn send(
         reply["reply_broadcast"] =
             json!(matches!(message.topic, Topic::ApprovalRequested | Topic::Escalated | Topic::Resolved));
         match call_method(settings, "chat.postMessage", reply).await {
-            Err(Failure::ForGood(error)) if BAD_THREAD.contains(&error.as_str()) => {}
+            Err(SendError::Permanent(error)) if BAD_THREAD.contains(&error.as_str()) => {}
             result => return result.map(|_| Some(thread.to_string())),
         }
     }
@@ -52,12 +52,12 @@ pub async fn send(
     Ok(posted["ts"].as_str().map(String::from))
 }
 
-pub async fn test_token(settings: &NotifySettings) -> Result<(), Failure> {
+pub async fn test_token(settings: &NotifySettings) -> Result<(), SendError> {
     call_method(settings, "auth.test", json!({})).await.map(drop)
 }
 
 /// The Web API tells of most failures under status 200.
-async fn call_method(settings: &NotifySettings, method: &str, body: Json) -> Result<Json, Failure> {
+async fn call_method(settings: &NotifySettings, method: &str, body: Json) -> Result<Json, SendError> {
     let request = call::post(&settings.api(API_URL, method), body.to_string())?.bearer_auth(exposed(&settings.token));
     let answer = call::send(request).await?.accepted(&[])?;
     let said: Json = serde_json::from_str(&answer.body).unwrap_or_default();
@@ -66,9 +66,9 @@ async fn call_method(settings: &NotifySettings, method: &str, body: Json) -> Res
     }
     let error = said["error"].as_str().unwrap_or("the answer is not Slack's");
     if BAD_MESSAGE.contains(&error) || BAD_THREAD.contains(&error) {
-        return Err(Failure::ForGood(error.into()));
+        return Err(SendError::Permanent(error.into()));
     }
-    Err(Failure::ForNow { why: error.into(), retry_after: answer.retry_after })
+    Err(SendError::Transient { why: error.into(), retry_after: answer.retry_after })
 }
 
 /// For a message's `text`, which Slack reads for `<!channel>` and the like.

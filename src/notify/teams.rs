@@ -4,15 +4,15 @@ use reqwest::StatusCode;
 use serde_json::{Value as Json, json};
 
 use super::NotifySettings;
-use super::call::{self, Failure};
+use super::call::{self, SendError};
 use super::message::Message;
 use super::settings::exposed;
-use super::story::Topic;
+use super::view::Topic;
 
 /// A legacy connector answers 200 whatever happened, and tells the real status after these words.
 const RELAYED_ERROR: &str = "endpoint returned HTTP error ";
 
-pub async fn send(settings: &NotifySettings, message: &Message) -> Result<(), Failure> {
+pub async fn send(settings: &NotifySettings, message: &Message) -> Result<(), SendError> {
     let mut answer = call::send(call::post(exposed(&settings.url), render(message).to_string())?).await?;
     answer.status = relayed_status(&answer.body).unwrap_or(answer.status);
     // A workflow that is turned off, or a URL that lost part of its query, gets a 400 too.

@@ -1,10 +1,10 @@
 use serde_json::{Value as Json, json};
 
 use super::backlog::Backlog;
-use super::cursor::{Cursor, Mark, Told};
+use super::cursor::{Cursor, LogPosition, Notified};
 use super::message::Message;
 use super::routing::Route;
-use super::story::{Stage, Story, Topic};
+use super::view::{Handling, IncidentView, Topic};
 use super::{NotifySettings, buttons, slack, teams, webhook};
 use crate::domain::{Draft, Event, EventData, IncidentId, Problems, Risk, Severity};
 use crate::signal::{Place, ServiceId, Time};
@@ -46,16 +46,16 @@ fn escalated() -> EventData {
 fn heard(name: &str, text: &str, events: &[EventData]) -> String {
     let settings = settings(text);
     let route = Route { kind: settings.kind(name).unwrap(), settings: &settings, covers_leader: true };
-    let mut story = Story::default();
+    let mut view = IncidentView::default();
     let mut told = false;
     let mut topics = Vec::new();
     for data in events {
-        let after = story.clone().after(&event(data.clone()));
-        if let Some(topic) = route.news(Topic::of(data).unwrap(), &story, &after, told) {
-            told = after.stage != Stage::Resolved;
+        let after = view.clone().after(&event(data.clone()));
+        if let Some(topic) = route.news(Topic::of(data).unwrap(), &view, &after, told) {
+            told = after.handling != Handling::Resolved;
             topics.push(topic.as_str().trim_start_matches("incident."));
         }
-        story = after;
+        view = after;
     }
     topics.join(" ")
 }
@@ -116,8 +116,8 @@ fn an_incident_that_enters_the_filters_brings_what_it_waits_for() {
     };
     let raised = updated("severity raised", Severity::High, &["cart"]);
     let arrival = |events: &[EventData]| {
-        let story = events.iter().fold(Story::default(), |story, data| story.after(&event(data.clone())));
-        Message::about(IncidentId(1), Topic::Opened, &event(raised.clone()), &story, "origin", "checkpoint")
+        let view = events.iter().fold(IncidentView::default(), |view, data| view.after(&event(data.clone())));
+        Message::about(IncidentId(1), Topic::Opened, &event(raised.clone()), &view, "origin", "checkpoint")
     };
     let waiting = [opened("medium", "slow"), asked.clone(), raised.clone()];
     let stopped = [opened("medium", "slow"), escalated(), raised.clone()];
@@ -142,8 +142,8 @@ fn a_page_has_a_short_title_and_then_the_cause_the_path_the_proof_and_what_comes
     });
     let diagnosed = data("incident.diagnosed", json!({"title": title, "suspects": [suspect]}));
     let events = [opened("high", "slow"), diagnosed, escalated()];
-    let story = events.iter().fold(Story::default(), |story, data| story.after(&event(data.clone())));
-    let message = Message::about(IncidentId(1), Topic::Escalated, &event(escalated()), &story, "origin", "");
+    let view = events.iter().fold(IncidentView::default(), |view, data| view.after(&event(data.clone())));
+    let message = Message::about(IncidentId(1), Topic::Escalated, &event(escalated()), &view, "origin", "");
     assert_eq!(message.page(), title);
     assert!(message.title.starts_with("inc-1 needs a person: checkout: 42%") && message.title.chars().count() < 100);
     let body = "Likely cause: cart (change, 86% sure): all failures begin here\nOnly: version 2.4.0\nPath: checkout → cart\n\
@@ -181,11 +181,11 @@ fn the_longest_message_fits_and_an_action_that_is_cut_cannot_be_approved_from_it
             reasons: vec![long.clone()],
             expires_at: Time::from_secs(9),
         });
-        let mut story = Story::default().after(&event(opened("high", &long))).after(&asked);
-        story.service.name = long.clone();
-        story.title = long.clone();
-        story.done = vec![long.clone(); 20];
-        Message::about(IncidentId(1), Topic::ApprovalRequested, &asked, &story, "origin", "checkpoint")
+        let mut view = IncidentView::default().after(&event(opened("high", &long))).after(&asked);
+        view.service.name = long.clone();
+        view.title = long.clone();
+        view.done = vec![long.clone(); 20];
+        Message::about(IncidentId(1), Topic::ApprovalRequested, &asked, &view, "origin", "checkpoint")
     };
     let cut = ask(&long);
     assert!(cut.summary().len() <= 1024 && teams::render(&cut).to_string().len() < 20_000);
@@ -242,7 +242,7 @@ fn a_response_url_must_be_slacks() {
 fn resolved_incidents_are_forgotten_and_an_old_open_one_is_not() {
     let mut place = Cursor::default();
     for id in 1..=1000 {
-        place.remember(IncidentId(id), Told { opened_at: Time::UNSET, is_open: id == 1, thread: None });
+        place.remember(IncidentId(id), Notified { opened_at: Time::UNSET, is_open: id == 1, thread: None });
     }
     assert_eq!(place.told.len(), 257);
     assert_eq!([1, 2, 1000].map(|id| place.told.contains_key(&IncidentId(id))), [true, false, true]);
@@ -285,7 +285,7 @@ fn an_incident_that_waits_too_long_pages() {
 
 #[test]
 fn the_gravest_incident_is_told_first_and_a_restart_goes_back_to_the_oldest_entry() {
-    let mut backlog = Backlog::from(Mark { cursor: 0, last_digest: None });
+    let mut backlog = Backlog::from(LogPosition { cursor: 0, last_digest: None });
     let entries = [(1, Severity::Low), (2, Severity::Low), (3, Severity::Critical), (2, Severity::High)];
     for (seq, (incident, severity)) in (0..).zip(entries) {
         backlog.add(IncidentId(incident), severity);

@@ -8,7 +8,7 @@ use serde_json::json;
 use sha2::Sha256;
 
 use super::NotifySettings;
-use super::call::{self, Failure};
+use super::call::{self, SendError};
 use super::message::Message;
 use super::settings::exposed;
 use crate::clock;
@@ -25,7 +25,7 @@ pub fn sign(secret: &str, id: &str, seconds: i64, body: &str) -> Option<String> 
     Some(format!("v1,{}", BASE64_STANDARD.encode(mac.finalize().into_bytes())))
 }
 
-pub async fn send(settings: &NotifySettings, message: &Message) -> Result<(), Failure> {
+pub async fn send(settings: &NotifySettings, message: &Message) -> Result<(), SendError> {
     let event = Some(&message.event).filter(|event| event.to_string().len() <= MAX_EVENT_BYTES);
     let data = json!({
         "incident": message.incident,
@@ -50,7 +50,7 @@ pub async fn send(settings: &NotifySettings, message: &Message) -> Result<(), Fa
     let answer = call::send(request).await?;
     // A receiver that refuses an id which it has seen would refuse every retry too.
     if answer.status == StatusCode::CONFLICT {
-        return Err(Failure::ForGood(format!("HTTP 409 {}", answer.body.trim())));
+        return Err(SendError::Permanent(format!("HTTP 409 {}", answer.body.trim())));
     }
     // Many receivers answer a bad signature with 400.
     answer.accepted(&["signature"]).map(drop)

@@ -61,7 +61,8 @@ impl Checker<'_> {
         }
         for (index, record) in scenario.record.iter().enumerate() {
             let is_cause = record.fault.strip_prefix("cause ").is_some_and(|cause| cause.parse::<Cause>().is_ok());
-            let (key, is_known) = (format!("record[{index}]"), is_cause || record.fault.starts_with("rule "));
+            let key = format!("record[{index}]");
+            let is_known = is_cause || record.fault.starts_with("rule ");
             self.problems.require(is_known, format!("{key}.fault"), "must be like `cause change` or `rule disk-full`");
             let is_small = record.good.max(record.bad) <= MAX_OUTCOMES;
             self.problems.require(is_small, &key, format!("good and bad may be {MAX_OUTCOMES} at most"));
@@ -69,7 +70,8 @@ impl Checker<'_> {
     }
 
     fn service(&mut self, name: &str, service: &Service) {
-        let (key, scenario) = (format!("service.{name}"), self.scenario);
+        let key = format!("service.{name}");
+        let scenario = self.scenario;
         self.problems.require(is_plain_name(name), &key, "a name is made of letters, digits, `.`, `_` and `-`");
         self.rate(&key, service.per_minute);
         self.share(format!("{key}.errors"), service.errors);
@@ -111,7 +113,8 @@ impl Checker<'_> {
     }
 
     fn fault(&mut self, name: &str, fault: &Fault) {
-        let (key, scenario) = (format!("fault.{name}"), self.scenario);
+        let key = format!("fault.{name}");
+        let scenario = self.scenario;
         let is_begun = scenario.answer.iter().any(|answer| answer.begins.iter().any(|begun| begun == name));
         let can_begin = fault.at.map_or(is_begun, |at| at < scenario.lasts);
         self.problems.require(can_begin, &key, "needs an `at` before the scenario's end, or an answer that begins it");
@@ -178,7 +181,7 @@ impl Checker<'_> {
         let scenario = self.scenario;
         if let Some(sender) = webhook {
             if let Err(problem) = webhooks::signals(sender, &event.payload, scenario.begins, &Repositories::default()) {
-                self.problems.add(key, problem);
+                self.problems.add(key, format!("{problem:#}"));
             }
             return;
         }
@@ -195,7 +198,8 @@ impl Checker<'_> {
     }
 
     fn answer(&mut self, key: &str, answer: &Answer) {
-        let (scenario, settings) = (self.scenario, self.settings);
+        let scenario = self.scenario;
+        let settings = self.settings;
         self.refers(format!("{key}.tool"), "tool", &answer.tool, settings.tool.keys());
         for fault in answer.ends.iter().chain(&answer.begins).chain(answer.eases.keys()).chain(&answer.during) {
             self.refers(key.into(), "fault", fault, scenario.fault.keys());

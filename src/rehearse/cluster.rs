@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value as Json, json};
 
 use super::pods::Pods;
@@ -43,7 +43,8 @@ pub struct Kubernetes<'s> {
 
 impl<'s> Kubernetes<'s> {
     pub fn new(scenario: &'s Scenario, settings: &Settings) -> Result<Kubernetes<'s>> {
-        let (mut places, mut objects) = (BTreeMap::new(), Vec::new());
+        let mut places = BTreeMap::new();
+        let mut objects = Vec::new();
         for (name, service) in &scenario.service {
             let declared = settings.service.get(name).cloned().unwrap_or_default();
             let declaration = Declaration::read(&declared).with_context(|| format!("service.{name}"))?;
@@ -63,7 +64,7 @@ impl<'s> Kubernetes<'s> {
         let namespaces = settings.kubernetes.as_ref().map(|it| it.namespaces.clone()).unwrap_or_default();
         let is_watched = settings.kubernetes.as_ref().is_none_or(|it| it.watch);
         Ok(Kubernetes {
-            cluster: Cluster::imagined(namespaces, objects),
+            cluster: Cluster::in_memory(namespaces, objects),
             routes: Routes::new(),
             pods: BTreeMap::new(),
             requests: BTreeMap::new(),
@@ -76,7 +77,9 @@ impl<'s> Kubernetes<'s> {
 
     pub fn write(&mut self, now: Time, out: &mut Batcher) {
         self.catch_up(now, out);
-        self.pods.iter_mut().for_each(|(service, pods)| pods.advance(service, now));
+        for (service, pods) in &mut self.pods {
+            pods.advance(service, now);
+        }
         if let Some(observer) = &mut self.observer {
             observer.report_drift(now, out);
         }
@@ -96,7 +99,7 @@ impl<'s> Kubernetes<'s> {
             return Ok(format!("a pod of {service}: {warning}"));
         }
         let object = if event.weights.is_some() { &place.virtual_service } else { &place.workload };
-        let objects = self.cluster.imagined_objects();
+        let objects = self.cluster.objects_in_memory();
         let mut live = find(&objects, object).with_context(|| format!("there is no {object}"))?.clone();
         let news = if let Some(weights) = &event.weights {
             routes::set_weights(&mut live, weights);
@@ -109,7 +112,7 @@ impl<'s> Kubernetes<'s> {
             put(&mut live, "/spec/replicas", replicas.into());
             format!("someone scales {service} to {replicas}")
         };
-        self.cluster.imagine(live);
+        self.cluster.upsert_in_memory(live);
         self.has_changed = true;
         Ok(news)
     }
@@ -119,30 +122,33 @@ impl<'s> Kubernetes<'s> {
         if answer.deploys.is_none() && !answer.restarts {
             return Ok(());
         }
-        let (objects, object) =
-            (self.cluster.imagined_objects(), self.places.get(service).map(|place| &place.workload));
+        let objects = self.cluster.objects_in_memory();
+        let object = self.places.get(service).map(|place| &place.workload);
         let found = object.and_then(|object| Some((object, find(&objects, object)?.clone())));
         let (object, mut live) = found.with_context(|| format!("service.{service} has no `deployment`"))?;
-        answer.deploys.iter().for_each(|tag| retag(object, &mut live, tag));
+        if let Some(tag) = &answer.deploys {
+            retag(object, &mut live, tag);
+        }
         if answer.restarts {
             put(&mut live, &format!("{}{RESTARTED_AT}", object.kind.template()), format!("{now:.0}").into());
         }
-        self.cluster.imagine(live);
+        self.cluster.upsert_in_memory(live);
         self.has_changed = true;
         Ok(())
     }
 
-    pub async fn apply(&mut self, change: &ClusterChange) -> Result<(), String> {
+    pub async fn apply(&mut self, change: &ClusterChange) -> Result<()> {
         self.has_changed = true;
-        let result = crate::tools::cluster::apply(change, &self.cluster).await.map_err(|error| format!("{error:#}"))?;
-        if result.ok { Ok(()) } else { Err(result.detail) }
+        let result = crate::tools::cluster::apply(change, &self.cluster).await?;
+        ensure!(result.ok, "{}", result.detail);
+        Ok(())
     }
 
     fn catch_up(&mut self, now: Time, out: &mut Batcher) {
         if !std::mem::take(&mut self.has_changed) {
             return;
         }
-        let objects = self.cluster.imagined_objects();
+        let objects = self.cluster.objects_in_memory();
         if let Some(observer) = &mut self.observer {
             for object in &objects {
                 observer.see(object, now, out);
@@ -203,7 +209,9 @@ fn workload(object: &ObjectRef, manifest: Option<Json>, deployment: &Deployment)
         put(&mut live, "/spec", at(&manifest, "/spec").clone());
     }
     put(&mut live, "/spec/replicas", deployment.replicas.into());
-    deployment.version.iter().for_each(|tag| retag(object, &mut live, tag));
+    if let Some(tag) = &deployment.version {
+        retag(object, &mut live, tag);
+    }
     let pointer = format!("{}/resources/requests", container(object, &live));
     put(&mut live, &pointer, json!({"cpu": deployment.cpu, "memory": deployment.memory}));
     live
@@ -222,7 +230,8 @@ fn virtual_service(object: &ObjectRef, weights: &Weights) -> Json {
 /// An Event; but an OOM kill shows only in a pod's status, as in a real cluster.
 fn pod_trouble(workload: &ObjectRef, warning: &str, restarts: u64, now: Time) -> Json {
     let (reason, message) = warning.split_once(':').unwrap_or((warning, ""));
-    let (pod, time) = (format!("{}-7d9f8c6b5-x2kqp", workload.name), format!("{now:.0}"));
+    let pod = format!("{}-7d9f8c6b5-x2kqp", workload.name);
+    let time = format!("{now:.0}");
     let metadata = json!({"namespace": workload.namespace, "name": pod});
     if reason == "OOMKilled" {
         let ended = json!({"terminated": {"reason": reason, "finishedAt": time}});

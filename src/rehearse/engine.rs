@@ -1,4 +1,4 @@
-//! Sentinel itself, driven as the daemon drives it. Tools are answered by the stage, and approvals by the scenario.
+//! Sentinel itself, driven as the daemon drives it. Tools are answered by the simulator, and approvals by the scenario.
 
 use std::sync::Arc;
 
@@ -6,13 +6,13 @@ use anyhow::{Result, bail};
 use tokio::sync::Mutex;
 
 use super::scenario::Scenario;
-use super::stage::{Reaction, Stage};
+use super::simulator::{Reaction, Simulator};
 use super::transcript::Transcript;
 use crate::clients::kubernetes::Cluster;
 use crate::detect::{Clock, Detector};
 use crate::diagnose::Naming;
 use crate::domain::{Event, EventData, IncidentId};
-use crate::respond::{Input, Job, Order, Reply, Request, Responder, World};
+use crate::respond::{Input, Job, JobContext, Order, Reply, Request, Responder};
 use crate::settings::Settings;
 use crate::signal::{Batch, Redactor, Time};
 use crate::store::{SharedReader, Store};
@@ -25,7 +25,7 @@ pub struct Engine<'s> {
     scenario: &'s Scenario,
     detector: Arc<Mutex<Detector>>,
     responder: Responder,
-    world: World,
+    context: JobContext,
     reader: SharedReader,
     /// How many commits there were when the log was last read, and the entry to read next.
     commits_read: u64,
@@ -47,7 +47,7 @@ impl<'s> Engine<'s> {
         Ok(Engine {
             scenario,
             responder: Responder::new(store, settings.playbook(council.clone()), scenario.begins)?,
-            world: World::local(detector.clone(), council),
+            context: JobContext::local(detector.clone(), council),
             detector,
             reader,
             commits_read: 0,
@@ -58,7 +58,8 @@ impl<'s> Engine<'s> {
     }
 
     pub async fn detect(&mut self, batches: &[Batch<'_>], now: Time) -> Result<()> {
-        let (mut detector, mut findings) = (self.detector.lock().await, Vec::new());
+        let mut detector = self.detector.lock().await;
+        let mut findings = Vec::new();
         for batch in batches {
             detector.observe(batch, &mut findings);
         }
@@ -74,18 +75,23 @@ impl<'s> Engine<'s> {
     }
 
     /// Does all that is due, until the loop has to wait for time to pass.
-    pub async fn respond(&mut self, stage: &mut Stage<'s>, transcript: &mut Transcript, now: Time) -> Result<()> {
+    pub async fn respond(
+        &mut self,
+        simulator: &mut Simulator<'s>,
+        transcript: &mut Transcript,
+        now: Time,
+    ) -> Result<()> {
         for _ in 0..MAX_ROUNDS {
             self.responder.advance(now)?;
             self.read_log(transcript).await?;
             let jobs = self.responder.take_jobs();
             if !jobs.is_empty() {
                 for job in jobs {
-                    self.begin(job, stage, now).await?;
+                    self.begin(job, simulator, now).await?;
                 }
             } else if let Some(index) = self.running.iter().position(|(ends, ..)| *ends <= now) {
                 let (_, job, reaction) = self.running.remove(index);
-                let result = stage.finish(reaction, now, transcript).await;
+                let result = simulator.finish(reaction, now, transcript).await;
                 self.responder.conclude(&job.answered(result), now)?;
             } else if let Some(index) = self.answers.iter().position(|(at, _)| *at <= now) {
                 let (_, answer) = self.answers.remove(index);
@@ -99,20 +105,21 @@ impl<'s> Engine<'s> {
         bail!("the loop does not come to rest at {now}")
     }
 
-    async fn begin(&mut self, job: Job, stage: &Stage<'s>, now: Time) -> Result<()> {
-        if let Some(reaction) = job.action().map(|(action, is_undo)| stage.react(action, is_undo)) {
+    async fn begin(&mut self, job: Job, simulator: &Simulator<'s>, now: Time) -> Result<()> {
+        if let Some(reaction) = job.action().map(|(action, is_undo)| simulator.react(action, is_undo)) {
             self.running.push((now + reaction.takes, job, reaction));
             return Ok(());
         }
-        let outcome = match job.probe().map(|action| stage.react(action, false).result) {
-            Some(result) => job.perform_with_probe(&self.world, result).await,
-            None => job.perform(&self.world).await,
+        let outcome = match job.probe().map(|action| simulator.react(action, false).result) {
+            Some(result) => job.perform_with_probe(&self.context, result).await,
+            None => job.perform(&self.context).await,
         };
         self.responder.conclude(&outcome, now)
     }
 
     async fn read_log(&mut self, transcript: &mut Transcript) -> Result<()> {
-        let (commits, from) = (self.responder.store().commits(), self.next_entry);
+        let commits = self.responder.store().commits();
+        let from = self.next_entry;
         if std::mem::replace(&mut self.commits_read, commits) == commits {
             return Ok(());
         }

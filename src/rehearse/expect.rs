@@ -57,7 +57,7 @@ struct Taken<'e> {
 }
 
 #[derive(Default)]
-struct Fate<'e> {
+struct IncidentOutcome<'e> {
     service: &'e str,
     ending: Ending,
     ended_at: Option<Time>,
@@ -66,7 +66,7 @@ struct Fate<'e> {
 /// What the log says happened.
 #[derive(Default)]
 struct History<'e> {
-    incidents: BTreeMap<IncidentId, Fate<'e>>,
+    incidents: BTreeMap<IncidentId, IncidentOutcome<'e>>,
     verdicts: Vec<Verdict>,
     actions: Vec<Taken<'e>>,
 }
@@ -74,8 +74,9 @@ struct History<'e> {
 impl<'e> History<'e> {
     fn add(&mut self, event: &'e Event) {
         let Some(incident) = event.draft.incident else { return };
-        let (fate, at) = (self.incidents.entry(incident).or_default(), event.time);
-        fate.service = &event.draft.service.name;
+        let outcome = self.incidents.entry(incident).or_default();
+        let at = event.time;
+        outcome.service = &event.draft.service.name;
         let latest = self.actions.iter_mut().rfind(|taken| taken.incident == incident);
         match (&event.draft.data, latest) {
             (EventData::GateDecided { verdict, .. }, _) => self.verdicts.push(*verdict),
@@ -86,12 +87,12 @@ impl<'e> History<'e> {
             (EventData::VerifyFinished { result, .. }, Some(latest)) => latest.verified = Some(*result),
             (EventData::ActionUndone { result, .. }, Some(latest)) => latest.undone = result.ok,
             (EventData::IncidentEscalated { .. }, _) => {
-                fate.ending = Ending::Escalated;
-                fate.ended_at = Some(at);
+                outcome.ending = Ending::Escalated;
+                outcome.ended_at = Some(at);
             }
             (EventData::IncidentResolved { by, .. }, _) => {
-                fate.ending = if *by == ResolvedBy::Action { Ending::Resolved } else { Ending::Recovered };
-                fate.ended_at = Some(at);
+                outcome.ending = if *by == ResolvedBy::Action { Ending::Resolved } else { Ending::Recovered };
+                outcome.ended_at = Some(at);
             }
             _ => {}
         }
@@ -121,13 +122,15 @@ impl Expect {
     /// Times count from `onset`.
     pub fn judge<'e>(&self, events: impl Iterator<Item = &'e Event>, onset: Time) -> Vec<Expectation> {
         let mut history = History::default();
-        events.for_each(|event| history.add(event));
+        for event in events {
+            history.add(event);
+        }
         let History { incidents, verdicts, actions } = &history;
         let call = |tool: &str, target: &str| format!("{tool} on {target}");
         let calls = self.actions.as_ref().map(|all| listed(all.iter().map(|it| call(&it.tool, &it.target))));
         let mut judged = vec![
             same("incidents", self.incidents, incidents.len()),
-            same("service", self.service.as_ref(), listed(incidents.values().next().map(|fate| fate.service))),
+            same("service", self.service.as_ref(), listed(incidents.values().next().map(|outcome| outcome.service))),
             same("verdicts", self.verdicts.as_ref().map(listed), listed(verdicts)),
             same("attempts", self.attempts, actions.len()),
             same("actions", calls, listed(actions.iter().map(|it| call(it.tool, it.target)))),
@@ -141,9 +144,9 @@ impl Expect {
                 same(&what("undone"), expected.undone, taken.undone),
             ]);
         }
-        let mut endings: Vec<Ending> = incidents.values().map(|fate| fate.ending).collect();
+        let mut endings: Vec<Ending> = incidents.values().map(|outcome| outcome.ending).collect();
         endings.dedup();
-        let ends: Option<Vec<Time>> = incidents.values().map(|fate| fate.ended_at).collect();
+        let ends: Option<Vec<Time>> = incidents.values().map(|outcome| outcome.ended_at).collect();
         let last_end = ends.and_then(|ends| ends.into_iter().max());
         judged.push(same("ending", self.ending, listed(endings)));
         judged.push(in_time("ended", self.within, last_end.map(|end| end.since(onset))));

@@ -35,11 +35,11 @@ pub struct Active<'s> {
 
 impl Active<'_> {
     pub fn strength_in(&self, service: &str, pod: &str) -> f64 {
-        match self.home.as_ref().filter(|_| self.fault.lives_in.as_ref().is_some_and(|home| home.service == service)) {
-            Some((pods, strength)) if pods.iter().any(|name| name == pod) => *strength,
-            Some(_) => 0.0,
-            None => self.strength,
+        let lives_there = self.fault.lives_in.as_ref().is_some_and(|home| home.service == service);
+        if lives_there && let Some((pods, strength)) = &self.home {
+            return if pods.iter().any(|name| name == pod) { *strength } else { 0.0 };
         }
+        self.strength
     }
 }
 
@@ -65,7 +65,8 @@ impl<'s> Faults<'s> {
 
     /// Returns the events that are due, and puts what began or ended into `news`.
     pub fn advance(&mut self, now: f64, news: &mut Vec<String>) -> Vec<&'s Happening> {
-        let (scenario, before) = (self.scenario, std::mem::replace(&mut self.now, now));
+        let scenario = self.scenario;
+        let before = std::mem::replace(&mut self.now, now);
         let mut events: Vec<_> = due(&scenario.event, before, now).collect();
         for (name, fault) in &scenario.fault {
             let is_due = fault.at.is_some_and(|at| before < at.as_secs_f64() && at.as_secs_f64() <= now);

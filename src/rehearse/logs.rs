@@ -7,8 +7,8 @@ use fastrand::Rng;
 use ipnet::IpNet;
 
 use super::STEP;
-use super::chance::Chance;
 use super::faults::{Active, Strengths};
+use super::randomness::Randomness;
 use super::scenario::{Logs, Requests, Scenario};
 use crate::ingest::formats::logs::LogReader;
 use crate::signal::{Batcher, Time};
@@ -16,25 +16,26 @@ use crate::signal::{Batcher, Time};
 const SIZE_SPREAD: f64 = 0.2;
 const BROWSER: &str = "Mozilla/5.0 (X11; Linux x86_64; rv:140.0) Gecko/20100101 Firefox/140.0";
 
-pub struct Logbook<'s> {
+pub struct LogGenerator<'s> {
     scenario: &'s Scenario,
     /// Turns a rate a minute into the lines of one step.
     scale: f64,
 }
 
-impl<'s> Logbook<'s> {
-    pub fn new(scenario: &'s Scenario, chance: &mut Chance) -> Logbook<'s> {
-        Logbook { scenario, scale: chance.size(SIZE_SPREAD) * scenario.sampling * STEP.as_secs_f64() / 60.0 }
+impl<'s> LogGenerator<'s> {
+    pub fn new(scenario: &'s Scenario, randomness: &mut Randomness) -> LogGenerator<'s> {
+        LogGenerator { scenario, scale: randomness.size(SIZE_SPREAD) * scenario.sampling * STEP.as_secs_f64() / 60.0 }
     }
 
-    pub fn write(&self, faults: &Strengths, now: Time, chance: &mut Chance, out: &mut Batcher) {
-        let mut files = Files { scenario: self.scenario, now, chance, texts: BTreeMap::new() };
+    pub fn write(&self, faults: &Strengths, now: Time, randomness: &mut Randomness, out: &mut Batcher) {
+        let mut files = Files { scenario: self.scenario, now, randomness, texts: BTreeMap::new() };
         files.add(&self.scenario.log, &self.scenario.request, self.scale);
         for Active { fault, strength, .. } in faults {
             files.add(&fault.log, &fault.request, self.scale * strength);
         }
         for (service, text) in files.texts {
-            let (mut reader, mut signals) = (LogReader::new("file", service), Vec::new());
+            let mut reader = LogReader::new("file", service);
+            let mut signals = Vec::new();
             reader.feed(text.as_bytes(), now, &mut signals);
             reader.finish(now, &mut signals);
             for mut signal in signals {
@@ -49,22 +50,23 @@ impl<'s> Logbook<'s> {
 struct Files<'a> {
     scenario: &'a Scenario,
     now: Time,
-    chance: &'a mut Chance,
+    randomness: &'a mut Randomness,
     texts: BTreeMap<&'a str, String>,
 }
 
 impl Files<'_> {
     fn add(&mut self, logs: &[Logs], requests: &[Requests], scale: f64) {
-        let (scenario, now) = (self.scenario, self.now);
+        let scenario = self.scenario;
+        let now = self.now;
         for service in scenario.service.keys() {
             let mut lines = Vec::new();
             for stream in logs.iter().filter(|stream| stream.service.matches(service)) {
-                let count = self.chance.arrivals(stream.per_minute * scale);
-                lines.extend((0..count).map(|_| one_of(&stream.lines, now, &mut self.chance.rng)));
+                let count = self.randomness.arrivals(stream.per_minute * scale);
+                lines.extend((0..count).map(|_| one_of(&stream.lines, now, &mut self.randomness.rng)));
             }
             for stream in requests.iter().filter(|stream| stream.service.matches(service)) {
-                let count = self.chance.arrivals(stream.per_minute * scale);
-                lines.extend((0..count).map(|_| access_line(stream, now, &mut self.chance.rng)));
+                let count = self.randomness.arrivals(stream.per_minute * scale);
+                lines.extend((0..count).map(|_| access_line(stream, now, &mut self.randomness.rng)));
             }
             for line in lines {
                 self.texts.entry(service.as_str()).or_default().extend([line.as_str(), "\n"]);
@@ -91,7 +93,9 @@ fn access_line(stream: &Requests, now: Time, rng: &mut Rng) -> String {
             Ipv6Addr::from(rng.u128(network.network().to_bits()..=network.broadcast().to_bits())).into()
         }
     };
-    let (time, request) = (now.timestamp().strftime("%d/%b/%Y:%H:%M:%S +0000"), one_of(&stream.lines, now, rng));
-    let (status, user_agent) = (stream.status.unwrap_or(200), stream.user_agent.as_deref().unwrap_or(BROWSER));
+    let time = now.timestamp().strftime("%d/%b/%Y:%H:%M:%S +0000");
+    let request = one_of(&stream.lines, now, rng);
+    let status = stream.status.unwrap_or(200);
+    let user_agent = stream.user_agent.as_deref().unwrap_or(BROWSER);
     format!("{client} - - [{time}] \"{request} HTTP/1.1\" {status} {} \"-\" \"{user_agent}\"", rng.u32(200..9000))
 }

@@ -1,8 +1,8 @@
 //! The scenario's gauges and counters, and the requests that the cluster holds now.
 
-use super::chance::Chance;
 use super::cluster::Kubernetes;
 use super::faults::{Active, Strengths, towards};
+use super::randomness::Randomness;
 use super::scenario::{Metric, Scenario};
 use crate::signal::{Attribute, Batcher, Kind, MetricType, Record, Time, Value};
 
@@ -16,25 +16,25 @@ struct Series<'s> {
     total: f64,
 }
 
-pub struct Meters<'s> {
+pub struct MetricGenerator<'s> {
     scenario: &'s Scenario,
     by_service: Vec<(&'s str, Vec<Series<'s>>)>,
     written_at: Time,
 }
 
-impl<'s> Meters<'s> {
-    pub fn new(scenario: &'s Scenario, chance: &mut Chance) -> Meters<'s> {
+impl<'s> MetricGenerator<'s> {
+    pub fn new(scenario: &'s Scenario, randomness: &mut Randomness) -> MetricGenerator<'s> {
         let mut by_service = Vec::new();
         for service in scenario.service.keys() {
             let mut all = Vec::new();
             for metric in scenario.metric.iter().filter(|metric| metric.service.matches(service)) {
                 // What has no noise is a constant, such as a limit.
-                let size = if metric.noise > 0.0 { chance.size(SIZE_SPREAD) } else { 1.0 };
+                let size = if metric.noise > 0.0 { randomness.size(SIZE_SPREAD) } else { 1.0 };
                 all.push(Series { metric, usual: metric.value * size, total: 0.0 });
             }
             by_service.push((service.as_str(), all));
         }
-        Meters { scenario, by_service, written_at: scenario.begins }
+        MetricGenerator { scenario, by_service, written_at: scenario.begins }
     }
 
     pub fn write(
@@ -42,10 +42,11 @@ impl<'s> Meters<'s> {
         faults: &Strengths,
         kubernetes: &Kubernetes,
         now: Time,
-        chance: &mut Chance,
+        randomness: &mut Randomness,
         out: &mut Batcher,
     ) {
-        let (scenario, passed) = (self.scenario, now.since(self.written_at));
+        let scenario = self.scenario;
+        let passed = now.since(self.written_at);
         if passed < scenario.metrics_every {
             return;
         }
@@ -55,7 +56,7 @@ impl<'s> Meters<'s> {
             out.begin(Kind::Metric, "otlp", service, &scenario.place(), &[]);
             for series in all {
                 let metric = series.metric;
-                let value = series.level(service, faults) * chance.noise(metric.noise);
+                let value = series.level(service, faults) * randomness.noise(metric.noise);
                 let mut record = Record {
                     time: now,
                     name: &metric.name,
@@ -86,7 +87,8 @@ impl<'s> Meters<'s> {
 impl Series<'_> {
     /// Every `to` comes before any `times`, so that the faults' names do not matter.
     fn level(&self, service: &str, faults: &Strengths) -> f64 {
-        let (mut level, mut factor) = (self.usual, 1.0);
+        let mut level = self.usual;
+        let mut factor = 1.0;
         for Active { fault, strength, .. } in faults {
             for moved in
                 fault.metric.iter().filter(|it| it.service.matches(service) && it.name.matches(&self.metric.name))

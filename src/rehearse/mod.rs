@@ -1,9 +1,8 @@
 //! Plays a scenario to the daemon's own detector and loop, on a virtual clock. Nothing is run or sent.
 //!
-//! The `Stage` is the imagined system, and the `Engine` is Sentinel. Only batches of Signals go one way,
+//! The `Simulator` is the imagined system, and the `Engine` is Sentinel. Only batches of Signals go one way,
 //! and only actions the other.
 
-mod chance;
 mod check;
 mod cluster;
 mod engine;
@@ -12,10 +11,11 @@ mod faults;
 mod logs;
 mod metrics;
 mod pods;
+mod randomness;
 mod rename;
 mod scenario;
 mod script;
-mod stage;
+mod simulator;
 mod traces;
 mod transcript;
 mod webhooks;
@@ -25,10 +25,10 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use crate::signal::{Batch, Batcher};
-use chance::Chance;
 use engine::Engine;
+use randomness::Randomness;
 pub use script::Script;
-use stage::Stage;
+use simulator::Simulator;
 pub use transcript::Rehearsal;
 use transcript::Transcript;
 
@@ -46,13 +46,15 @@ pub fn run(script: &Script, seed: u64, tap: &mut dyn FnMut(&Batch) -> Result<()>
 async fn play(script: &Script, seed: u64, tap: &mut dyn FnMut(&Batch) -> Result<()>) -> Result<Rehearsal> {
     let (scenario, settings) = script.for_seed(seed)?;
     let redactor = settings.redactor(REDACTION_KEY, &[])?;
-    let mut stage = Stage::new(&scenario, &settings, Chance::new(seed, seed != script.own_seed))?;
-    let mut engine = Engine::new(&scenario, &settings, redactor.clone(), stage.cluster())?;
-    let (mut transcript, mut now, mut signals) = (Transcript::default(), scenario.begins, 0);
-    while !stage.is_over(now) {
+    let mut simulator = Simulator::new(&scenario, &settings, Randomness::new(seed, seed != script.own_seed))?;
+    let mut engine = Engine::new(&scenario, &settings, redactor.clone(), simulator.cluster())?;
+    let mut transcript = Transcript::default();
+    let mut now = scenario.begins;
+    let mut signals = 0;
+    while !simulator.is_over(now) {
         now = now + STEP;
         let mut batcher = Batcher::new(&redactor, now, Batcher::DEFAULT_MESSAGE_BYTES);
-        stage.step(now, &mut batcher, &mut transcript)?;
+        simulator.step(now, &mut batcher, &mut transcript)?;
         let sealed = batcher.finish();
         let batches = sealed.iter().map(|sealed| Batch::read(&sealed.bytes)).collect::<Result<Vec<_>, _>>()?;
         for batch in &batches {
@@ -61,8 +63,8 @@ async fn play(script: &Script, seed: u64, tap: &mut dyn FnMut(&Batch) -> Result<
         }
         ensure!(signals <= MAX_SIGNALS, "it makes more than {MAX_SIGNALS} Signals; lower `sampling`, or shorten it");
         engine.detect(&batches, now).await?;
-        engine.respond(&mut stage, &mut transcript, now).await?;
+        engine.respond(&mut simulator, &mut transcript, now).await?;
     }
-    let expectations = scenario.expect.judge(transcript.events(), stage.onset.unwrap_or(scenario.begins));
+    let expectations = scenario.expect.judge(transcript.events(), simulator.onset.unwrap_or(scenario.begins));
     Ok(Rehearsal::new(&script.path, &scenario.title, seed, signals, transcript, expectations))
 }

@@ -33,19 +33,24 @@ pub struct Pods {
 impl Pods {
     /// Any change to the template, even of an annotation, gives it another hash.
     pub fn want(&mut self, replicas: usize, version: &str, template: u64) {
-        (self.replicas, self.version, self.template) = (replicas.min(MAX_PODS), version.into(), template);
+        self.replicas = replicas.min(MAX_PODS);
+        self.version = version.into();
+        self.template = template;
     }
 
     pub fn advance(&mut self, service: &str, now: Time) {
         self.running.truncate(self.replicas);
         let outdated = self.running.iter().position(|pod| pod.template != self.template);
-        if let Some(index) = outdated.filter(|_| now.since(self.replaced_at) >= REPLACE_EVERY) {
+        if let Some(index) = outdated
+            && now.since(self.replaced_at) >= REPLACE_EVERY
+        {
             self.running.remove(index);
             self.replaced_at = now;
         }
         while self.running.len() < self.replicas {
             self.made += 1;
-            let (name, node) = (format!("{service}-{}", self.made), format!("node-{}", self.made % NODES + 1));
+            let name = format!("{service}-{}", self.made);
+            let node = format!("node-{}", self.made % NODES + 1);
             self.running.push(Pod { name, version: self.version.clone(), node, template: self.template });
         }
     }

@@ -12,7 +12,8 @@ const OTHER_NAMES: [&str; 11] =
 type Names = BTreeMap<String, String>;
 
 pub fn services(tree: Table, seed: u64) -> Table {
-    let (mut names, mut rng) = (Names::new(), Rng::with_seed(seed));
+    let mut names = Names::new();
+    let mut rng = Rng::with_seed(seed);
     for old in tree.get("service").and_then(Value::as_table).into_iter().flat_map(|services| services.keys()) {
         let new = std::iter::repeat_with(|| made_up(&mut rng)).find(|new| names.values().all(|taken| taken != new));
         names.extend(new.map(|new| (old.clone(), new)));
@@ -28,7 +29,10 @@ fn made_up(rng: &mut Rng) -> String {
 fn in_table(table: Table, own_key: &str, names: &Names) -> Table {
     let entry = |(key, value): (String, Value)| {
         let value = in_value(value, &key, names);
-        (names.get(&key).filter(|_| own_key == "service").cloned().unwrap_or(key), value)
+        match names.get(&key) {
+            Some(new) if own_key == "service" => (new.clone(), value),
+            _ => (key, value),
+        }
     };
     table.into_iter().map(entry).collect()
 }

@@ -7,7 +7,7 @@ use toml::{Table, Value};
 
 use super::scenario::Scenario;
 use super::{check, rename};
-use crate::settings::{BadSettings, Settings, Sources};
+use crate::settings::{Settings, Sources};
 use crate::store::files;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -43,23 +43,23 @@ impl Script {
             settings.remove(section);
         }
         tree.insert("settings".into(), Value::Table(settings));
-        let (scenario, _) = cast(tree.clone()).with_context(|| path.display().to_string())?;
+        let (scenario, _) = parse(tree.clone()).with_context(|| path.display().to_string())?;
         Ok(Script { path: path.into(), own_seed: scenario.seed, keep_names: scenario.keep_names, tree })
     }
 
     pub(super) fn for_seed(&self, seed: u64) -> Result<(Scenario, Settings)> {
         let is_renamed = seed != self.own_seed && !self.keep_names;
         let tree = if is_renamed { rename::services(self.tree.clone(), seed) } else { self.tree.clone() };
-        cast(tree).context("its services cannot be renamed; set `keep_names = true`")
+        parse(tree).context("its services cannot be renamed; set `keep_names = true`")
     }
 }
 
-fn cast(mut tree: Table) -> Result<(Scenario, Settings)> {
+fn parse(mut tree: Table) -> Result<(Scenario, Settings)> {
     let settings = tree.remove("settings").as_ref().map(toml::to_string).transpose()?.unwrap_or_default();
     let scenario: Scenario = serde_path_to_error::deserialize(Value::Table(tree))
         .map_err(|error| anyhow!("{}: {}", error.path(), error.inner().message()))?;
-    let mut settings = Settings::from_toml(&settings)
-        .map_err(|BadSettings(problems)| anyhow!("the settings are wrong:\n  {}", problems.join("\n  ")))?;
+    // As text: settings that only a renaming has broken are not the user's mistake, and must not exit as one.
+    let mut settings = Settings::from_toml(&settings).map_err(|error| anyhow!("{error}"))?;
     for service in settings.service.values_mut() {
         // A pull request is planned from what the forge holds.
         service.gitops = None;
@@ -78,7 +78,8 @@ fn read_including(path: &Path, depth: usize) -> Result<(Table, Option<PathBuf>)>
         Some(_) => Err(anyhow!("{}: `{key}` must be a path", path.display())),
         None => Ok(None),
     };
-    let (include, settings_file) = (take_path("include")?, take_path("settings_file")?);
+    let include = take_path("include")?;
+    let settings_file = take_path("settings_file")?;
     let Some(include) = include else { return Ok((own, settings_file)) };
     let (mut tree, included_settings) = read_including(&include, depth + 1)?;
     for key in LISTS {

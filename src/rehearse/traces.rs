@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::STEP;
-use super::chance::Chance;
 use super::cluster::Kubernetes;
 use super::faults::{Active, Strengths, towards};
 use super::pods::Pod;
+use super::randomness::Randomness;
 use super::scenario::{Scenario, Service};
 use crate::signal::{Attribute, Batcher, Kind, Level, Record, SpanKind, Time, Value};
 
@@ -40,16 +40,16 @@ struct Span<'a> {
     failed: bool,
 }
 
-pub struct Traffic<'s> {
+pub struct TraceGenerator<'s> {
     scenario: &'s Scenario,
     /// How the seed scales each service's traffic and latency.
     sizes: BTreeMap<&'s str, f64>,
 }
 
-impl<'s> Traffic<'s> {
-    pub fn new(scenario: &'s Scenario, chance: &mut Chance) -> Traffic<'s> {
-        let sizes = scenario.service.keys().map(|name| (name.as_str(), chance.size(SIZE_SPREAD))).collect();
-        Traffic { scenario, sizes }
+impl<'s> TraceGenerator<'s> {
+    pub fn new(scenario: &'s Scenario, randomness: &mut Randomness) -> TraceGenerator<'s> {
+        let sizes = scenario.service.keys().map(|name| (name.as_str(), randomness.size(SIZE_SPREAD))).collect();
+        TraceGenerator { scenario, sizes }
     }
 
     fn size(&self, service: &str) -> f64 {
@@ -62,10 +62,10 @@ impl<'s> Traffic<'s> {
         faults: &Strengths,
         kubernetes: &Kubernetes,
         now: Time,
-        chance: &mut Chance,
+        randomness: &mut Randomness,
         out: &mut Batcher,
     ) {
-        let mut tracer = Tracer { traffic: self, faults, kubernetes, chance, spans: Vec::new(), trace: 0, room: 0 };
+        let mut tracer = Tracer { traffic: self, faults, kubernetes, randomness, spans: Vec::new(), trace: 0, room: 0 };
         for (name, service) in &self.scenario.service {
             tracer.begin_traces(name, service);
         }
@@ -79,7 +79,9 @@ impl<'s> Traffic<'s> {
                 ("k8s.node.name", first.pod.map(|pod| pod.node.as_str())),
             ]);
             out.begin(Kind::Span, "otlp", first.service, &self.scenario.place(), &resource);
-            sent_together.iter().for_each(|span| span.write(now - STEP, out));
+            for span in sent_together {
+                span.write(now - STEP, out);
+            }
         }
     }
 }
@@ -94,7 +96,9 @@ impl<'a> Span<'a> {
     }
 
     fn write(&self, step_began: Time, out: &mut Batcher) {
-        let (trace_id, span_id, parent) = (self.trace.to_le_bytes(), self.id.to_le_bytes(), self.parent.to_le_bytes());
+        let trace_id = self.trace.to_le_bytes();
+        let span_id = self.id.to_le_bytes();
+        let parent = self.parent.to_le_bytes();
         let record = Record {
             time: Time::from_nanos(step_began.nanos().saturating_add((self.start * 1e9) as i64)),
             level: if self.failed { Level::Error } else { Level::Info },
@@ -113,10 +117,10 @@ impl<'a> Span<'a> {
 }
 
 struct Tracer<'a> {
-    traffic: &'a Traffic<'a>,
+    traffic: &'a TraceGenerator<'a>,
     faults: &'a Strengths<'a>,
     kubernetes: &'a Kubernetes<'a>,
-    chance: &'a mut Chance,
+    randomness: &'a mut Randomness,
     spans: Vec<Span<'a>>,
     trace: u128,
     /// The calls that this trace may still make.
@@ -135,18 +139,22 @@ impl<'a> Tracer<'a> {
             }
         }
         let kept = per_minute * self.traffic.size(name) * self.traffic.scenario.sampling;
-        for _ in 0..self.chance.arrivals(kept * STEP.as_secs_f64() / 60.0) {
+        for _ in 0..self.randomness.arrivals(kept * STEP.as_secs_f64() / 60.0) {
             let first = self.spans.len();
-            self.trace = self.chance.rng.u128(1..);
+            self.trace = self.randomness.rng.u128(1..);
             self.room = MAX_SPANS_A_TRACE / 2;
             let (seconds, _) = self.serve(name, service, 0, 0.0);
-            let began = STEP.as_secs_f64() * self.chance.rng.f64() - seconds;
-            self.spans.iter_mut().skip(first).for_each(|span| span.start += began);
+            let began = STEP.as_secs_f64() * self.randomness.rng.f64() - seconds;
+            for span in self.spans.iter_mut().skip(first) {
+                span.start += began;
+            }
         }
     }
 
     fn serve(&mut self, name: &'a str, service: &'a Service, parent: u64, start: f64) -> Served {
-        let (id, subset, trace) = (self.chance.rng.u64(1..), self.route(name), self.trace);
+        let id = self.randomness.rng.u64(1..);
+        let subset = self.route(name);
+        let trace = self.trace;
         // The id is random, so it spreads the requests over the pods.
         let running = self.kubernetes.pods.get(name).map_or(&[][..], |pods| &pods.running);
         let pod = running.get(id as usize % running.len().max(1));
@@ -154,7 +162,8 @@ impl<'a> Tracer<'a> {
         if service.database.is_some() {
             return (seconds, failed);
         }
-        let pod = pod.filter(|_| service.deployment.as_ref().is_some_and(|it| it.version.is_some()));
+        let names_its_pods = service.deployment.as_ref().is_some_and(|it| it.version.is_some());
+        let pod = if names_its_pods { pod } else { None };
         let services = &self.traffic.scenario.service;
         for (callee_name, callee) in service.calls.iter().filter_map(|callee| services.get_key_value(callee)) {
             if failed {
@@ -163,9 +172,10 @@ impl<'a> Tracer<'a> {
             for _ in 0..=service.retries {
                 let Some(room) = self.room.checked_sub(1) else { break };
                 self.room = room;
-                let (call, called_at) = (self.chance.rng.u64(1..), start + seconds);
+                let call = self.randomness.rng.u64(1..);
+                let called_at = start + seconds;
                 let (served, refused) = self.serve(callee_name, callee, call, called_at + HOP);
-                let needed = served + 2.0 * HOP * self.chance.noise(LATENCY_NOISE);
+                let needed = served + 2.0 * HOP * self.randomness.noise(LATENCY_NOISE);
                 let waited = service.timeout.map_or(needed, |timeout| needed.min(timeout.as_secs_f64()));
                 failed = refused || waited < needed;
                 seconds += waited;
@@ -188,14 +198,14 @@ impl<'a> Tracer<'a> {
                 }
             }
         }
-        let (operation, kind) = (service.operation.as_deref().unwrap_or(name), SpanKind::Server);
+
         self.spans.push(Span {
             service: name,
             subset,
             pod,
             database: None,
-            name: operation,
-            kind,
+            name: service.operation.as_deref().unwrap_or(name),
+            kind: SpanKind::Server,
             trace,
             id,
             parent,
@@ -209,7 +219,7 @@ impl<'a> Tracer<'a> {
     fn route(&mut self, service: &str) -> Option<&'a str> {
         let routes = &self.kubernetes.routes;
         let weights = routes.get(service)?;
-        let mut left = self.chance.rng.f64() * weights.iter().map(|(_, weight)| f64::from(*weight)).sum::<f64>();
+        let mut left = self.randomness.rng.f64() * weights.iter().map(|(_, weight)| f64::from(*weight)).sum::<f64>();
         let chosen = weights.iter().find(|(_, weight)| {
             left -= f64::from(*weight);
             left < 0.0
@@ -219,16 +229,18 @@ impl<'a> Tracer<'a> {
 
     /// The service's own part of one request.
     fn work(&mut self, name: &str, service: &Service, subset: Option<&str>, pod: &str) -> Served {
-        let (mut latency, mut errors) = (service.latency.as_secs_f64(), service.errors);
+        let mut latency = service.latency.as_secs_f64();
+        let mut errors = service.errors;
         for active in self.faults {
-            let (fault, strength) = (active.fault, &active.strength_in(name, pod));
+            let fault = active.fault;
+            let strength = &active.strength_in(name, pod);
             let in_subset = |wanted: &Option<String>| wanted.is_none() || wanted.as_deref() == subset;
             for moved in fault.trace.iter().filter(|moved| moved.service.matches(name) && in_subset(&moved.subset)) {
                 latency = towards(latency, moved.latency.map_or(latency, |to| to.as_secs_f64()), *strength);
                 errors = towards(errors, moved.errors.unwrap_or(errors), *strength);
             }
         }
-        let seconds = latency * self.traffic.size(name) * self.chance.noise(LATENCY_NOISE);
-        (seconds.min(LONGEST_SPAN.as_secs_f64()), self.chance.rng.f64() < errors)
+        let seconds = latency * self.traffic.size(name) * self.randomness.noise(LATENCY_NOISE);
+        (seconds.min(LONGEST_SPAN.as_secs_f64()), self.randomness.rng.f64() < errors)
     }
 }

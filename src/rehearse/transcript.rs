@@ -76,7 +76,9 @@ impl Rehearsal {
         expectations: Vec<Expectation>,
     ) -> Rehearsal {
         let mut kpis = Kpis::default();
-        transcript.events().for_each(|event| kpis.add(event));
+        for event in transcript.events() {
+            kpis.add(event);
+        }
         Rehearsal {
             scenario: path.file_stem().unwrap_or_default().to_string_lossy().into(),
             title: title.into(),

@@ -20,7 +20,7 @@ const LEAD_IN: f64 = 120.0;
 
 /// Something that happened, to be marked on every chart.
 #[derive(Debug, Clone, Serialize)]
-pub struct Mark {
+pub struct Marker {
     pub time: Time,
     pub badge: char,
     pub label: String,
@@ -65,7 +65,7 @@ pub fn clock(time: Time) -> String {
 }
 
 /// All share one time axis, so that they can be read against each other.
-pub fn charts(plots: &[Plot], marks: &[Mark]) -> Vec<Chart> {
+pub fn charts(plots: &[Plot], marks: &[Marker]) -> Vec<Chart> {
     let sampled = || plots.iter().flat_map(|plot| &plot.points).map(|point| f64::from(point.0));
     let first = sampled().fold(f64::MAX, f64::min);
     let last = sampled().fold(f64::MIN, f64::max);
@@ -93,7 +93,7 @@ fn value_at(points: &[Point], time: f64) -> Option<f64> {
     Some(before.1 + (after.1 - before.1) * (time - before.0) / (after.0 - before.0))
 }
 
-fn chart(plot: &Plot, marks: &[Mark], from: f64, to: f64) -> Option<Chart> {
+fn chart(plot: &Plot, marks: &[Marker], from: f64, to: f64) -> Option<Chart> {
     let all: Vec<Point> = plot.points.iter().map(|(time, value)| (f64::from(*time), f64::from(*value))).collect();
     let edge = value_at(&all, from).map(|value| (from, value));
     let points: Vec<Point> = edge.into_iter().chain(all.into_iter().filter(|point| point.0 >= from)).collect();
@@ -118,8 +118,8 @@ fn chart(plot: &Plot, marks: &[Mark], from: f64, to: f64) -> Option<Chart> {
         value.map_or(' ', |value| BARS[((up(value) * BARS.len() as f64) as usize).min(BARS.len() - 1)])
     };
 
-    let onset = Mark { time: plot.onset, badge: '!', label: String::new(), tone: Tone::Bad };
-    let mut shown: Vec<&Mark> = marks.iter().collect();
+    let onset = Marker { time: plot.onset, badge: '!', label: String::new(), tone: Tone::Bad };
+    let mut shown: Vec<&Marker> = marks.iter().collect();
     // Samples have whole seconds, so a mark may lie just before the first.
     shown.retain(|mark| (from - 1.0..=to + 1.0).contains(&seconds(mark.time)));
     // An onset beyond the chart stands at its edge.

@@ -83,10 +83,14 @@ fn words(data: &EventData, now: Option<Time>) -> String {
     };
     let after_colon = |text: &str| if text.is_empty() { String::new() } else { format!(": {text}") };
     let asker = |by: &Option<String>| by.as_ref().map(|by| format!(" (sent by {by})")).unwrap_or_default();
-    let outcome = |result: &ToolResult| match result.ok {
-        true => "ok".to_string(),
-        false if result.interrupted => result.detail.clone(),
-        false => format!("failed, {}{}", result.detail, after_colon(result.output.lines().last().unwrap_or_default())),
+    let outcome = |result: &ToolResult| {
+        if result.ok {
+            "ok".to_string()
+        } else if result.interrupted {
+            result.detail.clone()
+        } else {
+            format!("failed, {}{}", result.detail, after_colon(result.output.lines().last().unwrap_or_default()))
+        }
     };
     match data {
         EventData::IncidentOpened { rule, severity, summary, since: began, by, .. } => {
@@ -184,8 +188,8 @@ fn words(data: &EventData, now: Option<Time>) -> String {
         }
         EventData::WafExpired { rules, ok, detail } => {
             let rules: Vec<_> = rules.iter().map(u32::to_string).collect();
-            let fate = if *ok { "removed" } else { "could not remove" };
-            format!("{fate} expired firewall rules {}{}", rules.join(", "), after_colon(detail))
+            let verb = if *ok { "removed" } else { "could not remove" };
+            format!("{verb} expired firewall rules {}{}", rules.join(", "), after_colon(detail))
         }
         EventData::SilenceRemoved { id, by, note } => format!("{by} ended silence {id}{}", after_colon(note)),
         EventData::KeyRotated { key, by, note } => format!("{by} rotated the audit key to {key}{}", after_colon(note)),

@@ -179,7 +179,9 @@ impl Kpis {
         }
         let Some(incident) = self.followed.get_mut(&id) else { return };
         let attempt = &mut incident.attempt;
-        let (mut is_drift, mut needs_undo, mut told_alarms) = (false, false, 0);
+        let mut is_drift = false;
+        let mut needs_undo = false;
+        let mut told_alarms = 0;
         match &event.draft.data {
             EventData::IncidentOpened { rule, .. } => is_drift = rule == Cause::Drift.as_str(),
             EventData::IncidentDiagnosed { suspects, .. } => {
@@ -212,7 +214,9 @@ impl Kpis {
                 if *result != VerifyResult::Unknown {
                     self.calibration.add(attempt.confidence.take(), *result == VerifyResult::Pass);
                 }
-                if let Some(saves) = attempt.saves_monthly.take().filter(|_| *result == VerifyResult::Pass) {
+                if let Some(saves) = attempt.saves_monthly.take()
+                    && *result == VerifyResult::Pass
+                {
                     self.saved.add(saves);
                 }
             }
@@ -241,7 +245,7 @@ impl Kpis {
         if needs_undo && std::mem::take(&mut attempt.counts_as_kept) {
             self.kept.sum -= 1.0;
         }
-        if let Some(seconds) = incident.detection.take_if(|_| is_drift) {
+        if is_drift && let Some(seconds) = incident.detection.take() {
             self.drift.add(seconds);
         }
         self.merged_alarms += told_alarms.saturating_sub(incident.alarms);

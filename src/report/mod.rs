@@ -2,20 +2,20 @@
 
 mod chart;
 mod events;
+mod incident;
 mod kpi;
 mod map;
 mod plots;
 mod post_mortem;
 mod stages;
 mod status;
-mod story;
 
 pub use events::{Tone, describe, event_line, event_text, topic};
+pub use incident::IncidentReport;
 pub use kpi::Kpis;
 pub use post_mortem::{Format, post_mortem};
 pub use stages::{Period, periods};
 pub use status::{Connection, Cooling, Open, Source, Status, queue_line};
-pub use story::Story;
 
 /// Telemetry must not be able to move the cursor, or begin a line of its own.
 pub fn printable(text: &str) -> String {

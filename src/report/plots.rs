@@ -31,7 +31,7 @@ fn earlier_onset(plot: &Plot, incident: &Incident, events: &[Event]) -> Option<T
     let mut suspects = incident.diagnosis.iter().flat_map(|diagnosis| &diagnosis.suspects);
     let diagnosed = suspects.find(|suspect| suspect.service == plot.service).map(|suspect| suspect.onset);
     // The log tells since when only of the condition that opened the incident.
-    since.filter(|_| firings().min() == Some(fired_at)).or(diagnosed)
+    if firings().min() == Some(fired_at) { since.or(diagnosed) } else { diagnosed }
 }
 
 fn end(plot: &Plot) -> Option<u32> {

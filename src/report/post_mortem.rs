@@ -5,7 +5,7 @@ use minijinja::value::Serde;
 use minijinja::{Environment, Error};
 use serde::Serialize;
 
-use super::story::{Story, date};
+use super::incident::{IncidentReport, date};
 use super::{printable, printable_lines};
 use crate::signal::{Time, words};
 use crate::store::audit::Proof;
@@ -17,7 +17,7 @@ words!(Format { #[default] Markdown = "markdown", Html = "html" });
 
 #[derive(Serialize)]
 struct Page<'a> {
-    story: Story<'a>,
+    report: IncidentReport<'a>,
     entries: usize,
     left_out: usize,
     proof: Option<Proof>,
@@ -29,18 +29,23 @@ struct Page<'a> {
 }
 
 /// `proof` is that of the incident's last entry.
-pub fn post_mortem(mut story: Story, proof: Result<Proof, String>, format: Format, now: Time) -> Result<String, Error> {
-    let entries = story.timeline.len();
+pub fn post_mortem(
+    mut report: IncidentReport,
+    proof: anyhow::Result<Proof>,
+    format: Format,
+    now: Time,
+) -> Result<String, Error> {
+    let entries = report.timeline.len();
     let left_out = entries.saturating_sub(MAX_MOMENTS);
     if left_out > 0 {
-        story.timeline.drain(MAX_MOMENTS / 2..MAX_MOMENTS / 2 + left_out);
+        report.timeline.drain(MAX_MOMENTS / 2..MAX_MOMENTS / 2 + left_out);
     }
     let page = Page {
-        story,
+        report,
         entries,
         left_out,
         proof_text: proof.as_ref().map(Proof::to_text).unwrap_or_default(),
-        unproven: proof.as_ref().err().cloned().unwrap_or_default(),
+        unproven: proof.as_ref().err().map(|error| format!("{error:#}")).unwrap_or_default(),
         proof: proof.ok(),
         written: date(now),
         version: env!("CARGO_PKG_VERSION"),
@@ -75,10 +80,14 @@ fn escaped(text: &str) -> String {
             '.' => before.ends_with(&['w'; 3]),
             _ => "\\`*[]<>|#~&$".contains(letter),
         };
-        out.extend(is_markup.then_some('\\'));
+        if is_markup {
+            out.push('\\');
+        }
         out.push(letter);
         // Forges find mentions after rendering, so a backslash would not stop one. A word joiner does.
-        out.extend((letter == '@').then_some('\u{2060}'));
+        if letter == '@' {
+            out.push('\u{2060}');
+        }
     }
     out
 }

@@ -95,7 +95,7 @@ impl Open {
 
 impl Status {
     /// Where the Findings of a rule on a service go at present.
-    pub fn fate(&self, rule: &str, service: &ServiceId) -> Option<String> {
+    pub fn where_findings_go(&self, rule: &str, service: &ServiceId) -> Option<String> {
         let covers = |silence: &&Silence| silence.covers(service, rule, self.now);
         let open = self.queue.iter().find(|it| it.rule == rule && it.service == *service);
         let cooling = self.cooldowns.iter().find(|it| it.rule == rule && it.service == *service);

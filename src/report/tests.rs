@@ -247,8 +247,13 @@ fn a_line_that_has_two_names_is_shown_once() {
 fn the_onset_is_where_the_fault_began_and_not_where_a_condition_fired() {
     let (mut incident, _) = diagnosed("pool exhausted");
     let suspect = incident.diagnosis.as_ref().unwrap().suspects[0].clone();
-    let (rule, group, series) = Default::default();
-    let condition = Condition { origin: Origin::Rule, rule, service: incident.service.clone(), group, series };
+    let condition = Condition {
+        origin: Origin::Rule,
+        rule: String::new(),
+        service: incident.service.clone(),
+        group: String::new(),
+        series: String::new(),
+    };
     incident.conditions = Vec::from([560, 570].map(|second| Watched {
         brief: String::new(),
         condition: condition.clone(),
@@ -280,8 +285,8 @@ fn telemetry_stays_text_in_both_formats() {
     });
     let events = [vec![opened(1, "high", 0), event(1, 1, "agent.turn", turn)], attempt(1, 0.9, true, hostile)].concat();
     let write = |format: Format| {
-        let story = Story::new(&incident, &events, &exhibits, at(600));
-        post_mortem(story, Err("none".into()), format, at(600)).unwrap_or_else(|error| panic!("{error:#}"))
+        let report = IncidentReport::new(&incident, &events, &exhibits, at(600));
+        post_mortem(report, Err(anyhow::anyhow!("none")), format, at(600)).unwrap_or_else(|error| panic!("{error:#}"))
     };
 
     let html = write(Format::Html);

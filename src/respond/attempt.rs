@@ -23,13 +23,15 @@ pub(super) struct Confirmation<'a> {
 impl Responder {
     pub(super) fn pick(&mut self, now: Time) {
         while let Some(incident) = self.board.take_next(now).and_then(|id| self.board.get(id)) {
-            let (id, cap) = (incident.id, self.playbook.limits.max_attempts);
+            let id = incident.id;
+            let cap = self.playbook.limits.max_attempts;
+            let _span = self.span_of(id).entered();
             let planned_under = self.runbook_and_service(incident);
             let is_a_persons = incident.state.has_a_persons_call();
             let is_unplanned = planned_under.is_none() && incident.state.call().is_none();
             if let Some(approval) = incident.state.approval() {
                 self.progress(id, now).proposal = Some(approval.proposal.clone());
-            } else if let Some(harm) = self.board.harm_behind(incident).map(|it| it.id).filter(|_| is_unplanned) {
+            } else if is_unplanned && let Some(harm) = self.board.harm_behind(incident).map(|it| it.id) {
                 // Two incidents of one fault must not each roll it back.
                 self.board.update(id, now, |case| case.escalate(Escalation::SameFault(harm)));
             } else if incident.counted_attempts().len() >= cap && !is_a_persons {
@@ -61,29 +63,44 @@ impl Responder {
 
     pub(super) fn take_outcome(&mut self, outcome: &Outcome, now: Time) -> Result<()> {
         let id = outcome.incident;
-        let awaited =
-            self.progress.get_mut(&id).and_then(|progress| progress.ticket.take_if(|ticket| *ticket == outcome.ticket));
-        self.notes.exhibits.extend(outcome.exhibits.clone().map(|exhibits| (id, exhibits)));
+        let _span = self.span_of(id).entered();
+        let progress = self.progress.get_mut(&id);
+        let is_awaited = progress.and_then(|it| it.ticket.take_if(|ticket| *ticket == outcome.ticket)).is_some();
+        if let Some(exhibits) = &outcome.exhibits {
+            self.notes.exhibits.push((id, exhibits.clone()));
+        }
         match &outcome.done {
             Done::Exhibited => {}
-            Done::Broke => drop(awaited.and_then(|_| self.board.update(id, now, |case| case.give_up()))),
-            Done::BrokeWhileActing => drop(self.board.update(id, now, |case| case.recover())),
-            Done::Acted(result) => drop(self.board.update(id, now, |case| match case.phase() {
-                Phase::Undoing => case.undone(result.clone()),
-                _ => case.finish(result.clone()),
-            })),
-            Done::Patched(minutes, patch) => {
-                self.file_minutes(id, minutes, now)?;
-                patch.iter().try_for_each(|patch| self.patched(id, patch, now))?;
+
+            Done::PanickedWhileActing => {
+                self.board.update(id, now, |case| case.recover());
             }
-            Done::Deliberated(both) => {
-                awaited.inspect(|_| self.diagnosed(id, &both.0, now));
-                self.file_minutes(id, &both.1.minutes, now)?;
-                if awaited.is_some() && !self.replan_if_renamed(id, now) {
-                    self.planned(id, &both.1, now);
+            Done::Acted(result) => {
+                self.board.update(id, now, |case| match case.phase() {
+                    Phase::Undoing => case.undone(result.clone()),
+                    _ => case.finish(result.clone()),
+                });
+            }
+            Done::Patched(minutes, patch) => {
+                self.record_minutes(id, minutes, now)?;
+                if let Some(patch) = patch {
+                    self.patched(id, patch, now)?;
                 }
             }
-            _ if awaited.is_none() => {}
+            Done::Deliberated(both) => {
+                let (diagnosis, deliberation) = &**both;
+                if is_awaited {
+                    self.diagnosed(id, diagnosis, now);
+                }
+                self.record_minutes(id, &deliberation.minutes, now)?;
+                if is_awaited && !self.replan_if_renamed(id, now) {
+                    self.planned(id, deliberation, now);
+                }
+            }
+            _ if !is_awaited => {}
+            Done::Panicked => {
+                self.board.update(id, now, |case| case.give_up());
+            }
             Done::Diagnosed(diagnosis) => self.diagnosed(id, diagnosis, now),
             Done::Looked(look) => self.looked(id, look, now)?,
         }
@@ -112,35 +129,44 @@ impl Responder {
             self.board.update(id, now, |case| case.wait_for(proposal.target));
             return Ok(());
         }
-        let (Some(incident), tools) = (self.board.get(id), self.playbook.council.tools.clone()) else { return Ok(()) };
+        let Some(incident) = self.board.get(id) else { return Ok(()) };
+        let tools = self.playbook.council.tools.clone();
         // The silence began while it was planned. The queue holds it until the end.
-        if self.board.shields(&incident.service, incident, now) {
+        if self.board.silences_actions(&incident.service, incident, now) {
             self.board.update(id, now, |case| case.requeue());
             return Ok(());
         }
-        let (tool, target, confidence) = (proposal.tool.clone(), proposal.target.name.clone(), proposal.confidence);
-        let decided = |verdict, reasons: &[String], blast_radius| {
-            let (tool, target, reasons) = (tool.clone(), target.clone(), reasons.into());
-            EventData::GateDecided { tool, target, verdict, reasons, blast_radius, confidence }
+        let tool = proposal.tool.clone();
+        let target = proposal.target.name.clone();
+        let confidence = proposal.confidence;
+        let decided = |verdict, reasons: &[String], blast_radius| EventData::GateDecided {
+            tool: tool.clone(),
+            target: target.clone(),
+            verdict,
+            reasons: reasons.into(),
+            blast_radius,
+            confidence,
         };
         let rendered = tools.action_of(&proposal, id);
         let preview = rendered.as_ref().map(|action| tools.preview(action, proposal.plan.as_ref())).unwrap_or_default();
         let proposed = incident.state.approval().is_none().then(|| self.proposed(incident, &proposal, &preview));
         let (Ok(action), Some(spec)) = (&rendered, tools.spec(&tool)) else {
-            let reason = Reason::Schema(rendered.err().unwrap_or_default());
+            let reason = Reason::Schema(rendered.err().map(|error| format!("{error:#}")).unwrap_or_default());
             self.board.update(id, now, |case| {
-                proposed
-                    .into_iter()
-                    .chain([decided(Verdict::Deny, &[reason.to_string()], 0)])
-                    .for_each(|event| case.tell(event));
+                if let Some(proposed) = proposed {
+                    case.tell(proposed);
+                }
+                case.tell(decided(Verdict::Deny, &[reason.to_string()], 0));
                 case.escalate(Escalation::DeniedByGate { tool: tool.clone(), reasons: vec![reason] });
             });
             return Ok(());
         };
         let unknown_reach =
             seen.reply.is_partial.then_some("a detector does not answer, so the blast radius is unknown");
-        let shielded =
-            self.board.shields(&proposal.target, incident, now).then_some("its target is silenced or in maintenance");
+        let shielded = self
+            .board
+            .silences_actions(&proposal.target, incident, now)
+            .then_some("its target is silenced or in maintenance");
         let of_plan = proposal.plan.as_ref().and_then(|plan| plan.always_asks.as_deref());
         let at_work = self.board.person_at_work(&proposal.target, id);
         let at_work = at_work.map(|(person, other)| format!("{person} has taken over {other} on its target"));
@@ -172,12 +198,13 @@ impl Responder {
             self.board.update(id, now, |case| case.requeue());
             return Ok(());
         }
-        let (reasons, expires_at) = (decision.reason_texts(), now + self.playbook.limits.approval_timeout);
+        let reasons = decision.reason_texts();
+        let expires_at = now + self.playbook.limits.approval_timeout;
         self.board.update(id, now, |case| {
-            proposed
-                .into_iter()
-                .chain([decided(decision.verdict, &reasons, decision.blast_radius)])
-                .for_each(|event| case.tell(event));
+            if let Some(proposed) = proposed {
+                case.tell(proposed);
+            }
+            case.tell(decided(decision.verdict, &reasons, decision.blast_radius));
             match decision.verdict {
                 Verdict::Allow => case.start(proposal, action.hash(), seen.firing, seen.confirmed),
                 Verdict::Ask => {
@@ -225,7 +252,9 @@ impl Responder {
                 && other.severity > incident.severity
                 && other.is_firing()
         };
-        if let Some(other) = self.board.open().find(caused).filter(|_| undo.is_some()) {
+        if undo.is_some()
+            && let Some(other) = self.board.open().find(caused)
+        {
             let measured = format!("{}; but then {} opened: {}", judgement.measured, other.id, other.summary);
             judgement = Judgement { result: VerifyResult::Fail, measured, worse: true };
         }
@@ -233,8 +262,10 @@ impl Responder {
         let of_runbook = self.playbook.runbook_for(incident).and_then(|(_, runbook)| runbook.autonomy);
         let observes = self.playbook.gate.only_observes([&target.name, &incident.service.name], of_runbook);
         let hindrance = if self.paused { Undo::Paused } else { Undo::OnlyObserved };
-        let withheld =
-            undo.as_ref().filter(|_| self.paused || observes).map(|permit| tools.preview(permit.action(), None));
+        let withheld = match &undo {
+            Some(permit) if self.paused || observes => Some(tools.preview(permit.action(), None)),
+            _ => None,
+        };
         let tool = attempt.proposal.tool.clone();
         let phase = self.board.update(id, now, |case| {
             case.verified(judgement, undo.is_some());
@@ -243,7 +274,9 @@ impl Responder {
             }
             case.phase()
         });
-        if let (Some(Phase::Undoing), Some(permit)) = (phase, undo) {
+        if phase == Some(Phase::Undoing)
+            && let Some(permit) = undo
+        {
             self.give(id, Task::Act(Box::new(permit)), now);
         }
     }

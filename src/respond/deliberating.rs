@@ -52,20 +52,26 @@ impl Responder {
     }
 
     /// What was sent and spent is kept even if the incident has moved on meanwhile.
-    pub(super) fn file_minutes(&mut self, id: IncidentId, minutes: &Minutes, now: Time) -> Result<()> {
+    pub(super) fn record_minutes(&mut self, id: IncidentId, minutes: &Minutes, now: Time) -> Result<()> {
         self.notes.exchanges.extend(minutes.exchanges.iter().map(|exchange| (id, exchange.clone())));
         if let Some((day, tokens)) = minutes.spent {
             self.notes.marks.extend([(MODEL_DAY.into(), day), (MODEL_TOKENS.into(), tokens as i64)]);
         }
-        self.amend(id, now, |case| minutes.turns.iter().for_each(|turn| case.tell(EventData::AgentTurn(turn.clone()))))
-            .map(drop)
+        self.amend(id, now, |case| {
+            for turn in &minutes.turns {
+                case.tell(EventData::AgentTurn(turn.clone()));
+            }
+        })?;
+        Ok(())
     }
 
     pub(super) fn planned(&mut self, id: IncidentId, deliberation: &Deliberation, now: Time) {
-        self.notes.embeddings.extend(deliberation.embedding.clone().map(|embedding| (id, embedding)));
+        if let Some(embedding) = &deliberation.embedding {
+            self.notes.embeddings.push((id, embedding.clone()));
+        }
         // A patch is for people, so the loop does not wait for it.
         if let Some(incident) = self.board.get(id).filter(|it| !it.patch_tried && self.playbook.council.can_patch(it)) {
-            self.jobs.push(Job { incident: id, ticket: 0, task: Task::Patch(Box::new(incident.clone())) });
+            self.jobs.push(Job::new(incident, 0, Task::Patch(Box::new(incident.clone()))));
         }
         self.board.update(id, now, |case| {
             case.patch_tried = true;
@@ -79,7 +85,7 @@ impl Responder {
                 case.tell_change("the analyst raised its severity".into());
             }
             if let Err(why_not) = &deliberation.plan {
-                case.escalate(Escalation::NoPlan(why_not.clone()));
+                case.escalate(Escalation::NoPlan(format!("{why_not:#}")));
             }
         });
         let (Ok(proposal), Some(incident)) = (&deliberation.plan, self.board.get(id)) else { return };
@@ -93,18 +99,20 @@ impl Responder {
             // A model may have taken minutes, and the fault must be confirmed as of now.
             let proposal = Some(proposal.clone());
             let progress = self.progress(id, now);
-            (progress.proposal, progress.began_at) = (proposal, now);
+            progress.proposal = proposal;
+            progress.began_at = now;
         }
     }
 
     pub(super) fn patched(&mut self, id: IncidentId, patch: &Patch, now: Time) -> Result<()> {
-        let (tools, cap) = (self.playbook.council.tools.clone(), self.playbook.limits.max_attempts);
+        let tools = self.playbook.council.tools.clone();
+        let cap = self.playbook.limits.max_attempts;
         self.amend(id, now, |case| {
             case.patch = Some(patch.clone());
             case.tell(EventData::PatchProposed(patch.clone()));
             let can_offer =
                 case.counted_attempts().len() < cap && tools.pull_request_tool(&case.service.name).is_some();
-            if can_offer && case.lacks_only_an_idea() {
+            if can_offer && case.lacks_only_a_plan() {
                 case.queue_again();
                 case.tell_change("queued again, to offer the patch as a pull request".into());
             }

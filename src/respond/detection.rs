@@ -112,20 +112,25 @@ impl Detection {
                 let mut conditions = check.conditions.clone();
                 conditions.retain(|(condition, _)| holder(condition) == partition);
                 let wants_any = check.conditions.is_empty() && place(&check.service.name) == partition;
-                match wants_any || !conditions.is_empty() {
-                    true => Question::Check(Check { conditions, ..check.clone() }),
-                    false => Question::Calls { place: check.service.place.clone() },
+                if wants_any || !conditions.is_empty() {
+                    Question::Check(Check { conditions, ..check.clone() })
+                } else {
+                    Question::Calls { place: check.service.place.clone() }
                 }
             })
             .collect();
         let answers = join_all((0..).zip(&questions).map(|(partition, question)| self.ask(partition, question))).await;
-        let (mut merged, mut seen) = (CheckReply::default(), Vec::new());
+        let mut merged = CheckReply::default();
+        let mut seen = Vec::new();
         for (question, answer) in questions.iter().zip(answers) {
             let reply = if let Some(Answer::Checked(reply)) = answer { Some(reply) } else { None };
             if let Question::Check(share) = question {
                 seen.push(reply.as_ref().map_or(Time::UNSET, |reply| reply.seen_until));
-                let unread = share.conditions.iter().filter(|_| reply.is_none());
-                merged.readings.extend(unread.map(|(condition, _)| Reading::blank(condition, Duration::ZERO)));
+                if reply.is_none() {
+                    for (condition, _) in &share.conditions {
+                        merged.readings.push(Reading::blank(condition, Duration::ZERO));
+                    }
+                }
             }
             merged.is_partial |= reply.is_none();
             let reply = reply.unwrap_or_default();
@@ -150,13 +155,17 @@ impl Detection {
 
     /// With the partitions that did not answer.
     pub async fn evidence(&self, place: &Place, around: Option<&str>) -> (Evidence, Vec<u16>) {
-        if let Some(only) = self.local.get(&0).filter(|_| self.partitions == 1) {
+        if self.partitions == 1
+            && let Some(only) = self.local.get(&0)
+        {
             return (only.lock().await.evidence(place, around), Vec::new());
         }
         let learned = self.calls(place).await;
-        let (place, around) = (place.clone(), around.map(String::from));
+        let place = place.clone();
+        let around = around.map(String::from);
         let answers = self.ask_all(&Question::Evidence { place, around, learned: learned.clone() }).await;
-        let (mut all, mut missing) = (Evidence { calls: learned, ..Evidence::default() }, Vec::new());
+        let mut all = Evidence { calls: learned, ..Evidence::default() };
+        let mut missing = Vec::new();
         for (partition, answer) in (0..).zip(answers) {
             match answer {
                 Some(Answer::Evidence(share)) => all.merge(*share),
@@ -174,9 +183,12 @@ impl Detection {
             all.extend(share);
         }
         all.sort_by(|a, b| a.service.cmp(&b.service));
+        if self.partitions <= 1 {
+            return Ok(all);
+        }
         // A call is learned on its callee's partition.
         let mut calls = BTreeMap::new();
-        for it in all.iter_mut().filter(|_| self.partitions > 1) {
+        for it in &mut all {
             if !calls.contains_key(&it.service.place) {
                 calls.insert(it.service.place.clone(), self.calls(&it.service.place).await);
             }
@@ -190,7 +202,8 @@ impl Detection {
 
     /// With the partitions that did not answer.
     pub async fn status(&self) -> (DetectorStatus, Vec<u16>) {
-        let (mut all, mut missing) = (DetectorStatus::default(), Vec::new());
+        let mut all = DetectorStatus::default();
+        let mut missing = Vec::new();
         for (partition, answer) in (0..).zip(self.ask_all(&Question::Status).await) {
             match answer {
                 Some(Answer::Status(status)) => all.merge(status),

@@ -103,7 +103,7 @@ impl Responder {
             }
             Input::Inject { injection, delivery } => return self.inject(injection, delivery.as_ref(), now),
             Input::Record(data) => self.board.tell(Draft::general(data.clone())),
-            Input::Order(order, request) => return self.obey(*order, request, now),
+            Input::Order(order, request) => return self.take_order(*order, request, now),
             Input::Silence(silence) => {
                 let too_many = || Reply::Refused(Refusal::TooManySilences);
                 return Ok(self.board.add_silence(silence, now).map_or_else(too_many, Reply::Silence));
@@ -142,7 +142,7 @@ impl Responder {
         Ok(Reply::Incident(id))
     }
 
-    fn obey(&mut self, order: Order, request: &Request, now: Time) -> Result<Reply> {
+    fn take_order(&mut self, order: Order, request: &Request, now: Time) -> Result<Reply> {
         let Request { by, note, action_hash, .. } = request;
         Ok(match order {
             Order::Approve(id) => self.on_open(id, now, |case| case.answer(true, by, note, action_hash.as_deref())),
@@ -174,6 +174,7 @@ impl Responder {
     }
 
     fn on_open(&mut self, id: IncidentId, now: Time, change: impl FnOnce(&mut Case) -> Result<(), Refusal>) -> Reply {
+        let _span = self.span_of(id).entered();
         self.board
             .update(id, now, change)
             .map_or(Reply::NotOpen(id), |done| done.map_or_else(Reply::Refused, |()| Reply::Incident(id)))

@@ -4,10 +4,12 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Instant;
 
+use anyhow::{Result, anyhow};
 use futures_util::FutureExt;
 use tokio::sync::{Mutex, Semaphore};
+use tracing::{Instrument, Span};
 
-use super::Detection;
+use super::{Detection, incident_span};
 use crate::agents::{Brief, Council, Deliberation, Minutes};
 use crate::counters::Counters;
 use crate::detect::Detector;
@@ -28,6 +30,7 @@ pub struct Job {
     pub(super) incident: IncidentId,
     pub(super) ticket: u64,
     pub(super) task: Task,
+    pub(super) span: Span,
 }
 
 #[derive(Debug)]
@@ -39,7 +42,7 @@ pub(super) enum Task {
     Exhibit(Box<Incident>),
     Look {
         check: Check,
-        probe: Option<Box<Result<Probe, String>>>,
+        probe: Option<Box<Result<Probe>>>,
     },
     Act(Box<Permit>),
 }
@@ -61,26 +64,45 @@ pub(super) enum Done {
     Looked(Look),
     Acted(ToolResult),
     /// It panicked.
-    Broke,
+    Panicked,
     /// It panicked, and its tool may have run.
-    BrokeWhileActing,
+    PanickedWhileActing,
 }
 
 #[derive(Debug)]
 pub(super) struct Look {
     pub reply: CheckReply,
-    pub probe: Option<Result<ToolResult, String>>,
+    pub probe: Option<Result<ToolResult>>,
 }
 
 /// What jobs are performed on.
 #[derive(Clone)]
-pub struct World {
+pub struct JobContext {
     pub detection: Detection,
     pub council: Arc<Council>,
     pub counters: Arc<Counters>,
 }
 
+impl Task {
+    fn name(&self) -> &'static str {
+        match self {
+            Task::Deliberate(_) => "deliberate",
+            Task::Diagnose(_) => "diagnose",
+            Task::Patch(_) => "patch",
+            Task::Exhibit(_) => "exhibit",
+            Task::Look { .. } => "look",
+            Task::Act(_) => "act",
+        }
+    }
+}
+
 impl Job {
+    pub(super) fn new(incident: &Incident, ticket: u64, task: Task) -> Job {
+        let parent = incident_span(incident.id, &incident.service);
+        let span = tracing::error_span!(parent: &parent, "job", kind = task.name());
+        Job { incident: incident.id, ticket, task, span }
+    }
+
     /// A tool is left to finish. Any other job can be dropped, and had again.
     pub fn is_irreplaceable(&self) -> bool {
         matches!(self.task, Task::Act(_))
@@ -102,11 +124,11 @@ impl Job {
     }
 
     /// For a rehearsal, in place of running the probe.
-    pub async fn perform_with_probe(mut self, world: &World, result: ToolResult) -> Outcome {
+    pub async fn perform_with_probe(mut self, context: &JobContext, result: ToolResult) -> Outcome {
         if let Task::Look { probe, .. } = &mut self.task {
             *probe = None;
         }
-        let mut outcome = self.perform(world).await;
+        let mut outcome = self.perform(context).await;
         if let Done::Looked(look) = &mut outcome.done {
             look.probe = Some(Ok(result));
         }
@@ -114,42 +136,45 @@ impl Job {
     }
 
     /// A bug in one job must not hold up the queue.
-    pub async fn perform(self, world: &World) -> Outcome {
-        let done = if self.is_irreplaceable() { Done::BrokeWhileActing } else { Done::Broke };
+    pub async fn perform(self, context: &JobContext) -> Outcome {
+        let done = if self.is_irreplaceable() { Done::PanickedWhileActing } else { Done::Panicked };
         let broken = Outcome { incident: self.incident, ticket: self.ticket, done, exhibits: None };
-        AssertUnwindSafe(self.try_perform(world)).catch_unwind().await.unwrap_or(broken)
+        let span = self.span.clone();
+        AssertUnwindSafe(self.try_perform(context)).catch_unwind().instrument(span).await.unwrap_or(broken)
     }
 
-    async fn try_perform(self, world: &World) -> Outcome {
-        let (World { detection, council, counters }, tools) = (world, &world.council.tools);
+    async fn try_perform(self, context: &JobContext) -> Outcome {
+        let JobContext { detection, council, counters } = context;
+        let tools = &context.council.tools;
         let mut exhibits = None;
         let done = match self.task {
             Task::Deliberate(brief) => {
-                let (evidence, diagnosis) = world.examine(&brief.incident).await;
+                let (evidence, diagnosis) = context.examine(&brief.incident).await;
                 exhibits = Some(Exhibits::of(&brief.incident, &diagnosis, &evidence));
-                let (began, deliberation) = (Instant::now(), council.deliberate(&brief, &evidence, &diagnosis).await);
+                let began = Instant::now();
+                let deliberation = council.deliberate(&brief, &evidence, &diagnosis).await;
                 counters.thought("roles", began.elapsed());
                 Done::Deliberated(Box::new((diagnosis, deliberation)))
             }
             Task::Diagnose(incident) => {
                 let _turn = SIDE_WORK.acquire().await;
-                let (evidence, diagnosis) = world.examine(&incident).await;
+                let (evidence, diagnosis) = context.examine(&incident).await;
                 exhibits = Some(Exhibits::of(&incident, &diagnosis, &evidence));
                 Done::Diagnosed(diagnosis)
             }
             Task::Exhibit(incident) => {
                 let _turn = SIDE_WORK.acquire().await;
-                let (evidence, _) = world.evidence(&incident).await;
+                let (evidence, _) = context.evidence(&incident).await;
                 exhibits = incident.diagnosis.as_ref().map(|diagnosis| Exhibits::of(&incident, diagnosis, &evidence));
                 Done::Exhibited
             }
             Task::Patch(incident) => {
-                let (minutes, patch) = council.draft_patch(&incident, &world.evidence(&incident).await.0).await;
+                let (minutes, patch) = council.draft_patch(&incident, &context.evidence(&incident).await.0).await;
                 Done::Patched(minutes, patch)
             }
             Task::Look { check, probe } => {
                 let probe = match probe.map(|boxed| *boxed) {
-                    Some(Ok(probe)) => Some(tools.run_probe(&probe).await),
+                    Some(Ok(probe)) => Some(tools.run_probe(&probe).await.map_err(|error| anyhow!("{error:#}"))),
                     Some(Err(why_not)) => Some(Err(why_not)),
                     None => None,
                 };
@@ -164,9 +189,9 @@ impl Job {
 /// From here on, a diagnosis gives way only to one that finds the harm beginning elsewhere.
 pub const SETTLED_AFTER: std::time::Duration = std::time::Duration::from_secs(240);
 
-impl World {
-    pub fn local(detector: Arc<Mutex<Detector>>, council: Arc<Council>) -> World {
-        World { detection: Detection::local(detector), council, counters: Arc::default() }
+impl JobContext {
+    pub fn local(detector: Arc<Mutex<Detector>>, council: Arc<Council>) -> JobContext {
+        JobContext { detection: Detection::local(detector), council, counters: Arc::default() }
     }
 
     /// An anomaly may have its cause anywhere, even where no call is known. Other incidents name their place.
@@ -176,7 +201,8 @@ impl World {
     }
 
     async fn examine(&self, incident: &Incident) -> (Evidence, Diagnosis) {
-        let (began, at) = (Instant::now(), incident.opened_at);
+        let began = Instant::now();
+        let at = incident.opened_at;
         let (evidence, missing_partitions) = self.evidence(incident).await;
         self.counters.thought("evidence", began.elapsed());
         let began = Instant::now();
@@ -184,7 +210,8 @@ impl World {
         let of_spans =
             evidence.spans.iter().filter_map(|table| table.buckets.last()).map(|(it, _)| bucket_start(*it).secs());
         let now = Time::from_secs(latest.chain(of_spans).max().unwrap_or_default());
-        let blamed = incident.diagnosis.as_ref().and_then(Diagnosis::blame).filter(|_| now.since(at) > SETTLED_AFTER);
+        let is_settled = now.since(at) > SETTLED_AFTER;
+        let blamed = if is_settled { incident.diagnosis.as_ref().and_then(Diagnosis::blame) } else { None };
         let diagnosing = tokio::task::spawn_blocking(move || {
             let again = blamed.map(|blamed| diagnose_again(&evidence, at, &blamed.service, now));
             (again.unwrap_or_else(|| diagnose(&evidence, at)), evidence)
@@ -201,6 +228,6 @@ impl World {
 impl Outcome {
     /// A tool's result must reach the log however long that takes. Other outcomes can be had again.
     pub fn is_irreplaceable(&self) -> bool {
-        matches!(self.done, Done::Acted(_) | Done::BrokeWhileActing)
+        matches!(self.done, Done::Acted(_) | Done::PanickedWhileActing)
     }
 }

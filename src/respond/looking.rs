@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 
 use super::Responder;
 use super::attempt::Confirmation;
@@ -28,8 +28,12 @@ const WAIT_FOR_PARTITIONS: Duration = Duration::from_secs(15);
 
 /// What the diagnosis of a report found changed in its first suspect: the measures of the cause, and its errors.
 fn measures_of(incident: &Incident) -> Vec<Measured> {
-    let first = incident.diagnosis.as_ref().and_then(|diagnosis| diagnosis.suspects.first());
-    let Some(first) = first.filter(|_| incident.origin == Origin::Injection) else { return Vec::new() };
+    if incident.origin != Origin::Injection {
+        return Vec::new();
+    }
+    let Some(first) = incident.diagnosis.as_ref().and_then(|diagnosis| diagnosis.suspects.first()) else {
+        return Vec::new();
+    };
     let is_cure_shown_by = |cause: Cause| match first.cause {
         Cause::Change => !matches!(cause, Cause::Traffic | Cause::Unknown),
         own => cause == own || cause == Cause::Errors,
@@ -96,13 +100,16 @@ impl Responder {
         if let Some((verification, attempt)) = incident.state.verification().zip(incident.attempts.last()) {
             check.conditions.retain(|(condition, _)| attempt.before.iter().all(|seen| seen.condition != *condition));
             check.conditions.splice(..0, attempt.before.iter().map(|seen| (seen.condition.clone(), seen.value)));
-            (check.since, check.fault_at) = (verification.since, attempt.started_at);
+            check.since = verification.since;
+            check.fault_at = attempt.started_at;
         }
         let probes =
             incident.phase() == Phase::Verifying || (incident.phase() == Phase::Planning && !incident.is_firing());
-        let tool = runbook.and_then(|runbook| runbook.check.as_ref()).filter(|_| probes);
-        let probe = tool.map(|tool| Box::new(self.playbook.council.tools.probe(tool, &incident.service, incident.id)));
-        Task::Look { check, probe }
+        if probes && let Some(tool) = runbook.and_then(|runbook| runbook.check.as_ref()) {
+            let probe = self.playbook.council.tools.probe(tool, &incident.service, incident.id);
+            return Task::Look { check, probe: Some(Box::new(probe.map_err(|error| anyhow!("{error:#}")))) };
+        }
+        Task::Look { check, probe: None }
     }
 
     pub(super) fn looked(&mut self, id: IncidentId, look: &Look, now: Time) -> Result<()> {
@@ -137,7 +144,8 @@ impl Responder {
     /// Returns whether detection knows more of the incident's place. What was planned is then planned again, for there.
     fn relocate(&mut self, id: IncidentId, look: &Look, now: Time) -> bool {
         let (Some(incident), Some(place)) = (self.board.get(id), &look.reply.place) else { return false };
-        let (from, to) = (incident.service.clone(), ServiceId::new(&incident.service.name, place.clone()));
+        let from = incident.service.clone();
+        let to = ServiceId::new(&incident.service.name, place.clone());
         if to.place.narrows(&from.place) {
             self.board.relocate(&from, &to, now);
             self.board.update(id, now, |case| {
@@ -180,7 +188,8 @@ impl Responder {
     /// Where detection's clock is ahead of the loop's, samples from before the action would pass for fresh ones.
     /// Returns whether the verification now counts from detection's time instead, and must look again.
     fn follow_detections_clock(&mut self, id: IncidentId, look: &Look, now: Time) -> bool {
-        let (seen_until, ahead) = (look.reply.seen_until, look.reply.seen_until.since(now));
+        let seen_until = look.reply.seen_until;
+        let ahead = look.reply.seen_until.since(now);
         let is_first_look = !std::mem::replace(&mut self.progress(id, now).has_compared_clocks, true);
         let must_follow = is_first_look && look.probe.is_none() && !ahead.is_zero() && ahead <= PATIENCE;
         if must_follow {
@@ -189,7 +198,8 @@ impl Responder {
                 if let State::Verifying(verification) = &mut case.state
                     && verification.since == verification.began_at
                 {
-                    (verification.since, verification.began_at) = (seen_until, seen_until);
+                    verification.since = seen_until;
+                    verification.began_at = seen_until;
                 }
             });
         }
@@ -212,11 +222,12 @@ impl Responder {
             _ if latest.since(now) > PATIENCE => {
                 Some(Judgement::unknown("a clock was set back, or is ahead on another node"))
             }
-            Some(Err(why_not)) => Some(Judgement::unknown(&format!("the check could not be made: {why_not}"))),
+            Some(Err(why_not)) => Some(Judgement::unknown(&format!("the check could not be made: {why_not:#}"))),
             Some(Ok(result)) => {
                 let series =
                     format!("check {}", runbook.and_then(|runbook| runbook.check.as_deref()).unwrap_or_default());
-                let (rule, service) = (incident.rule.clone(), incident.service.clone());
+                let rule = incident.rule.clone();
+                let service = incident.service.clone();
                 let condition = Condition { origin: Origin::Rule, rule, service, group: String::new(), series };
                 judge(&[self.probe_reading(id, &condition, result, timing, now)], timing, verification.began_at, now)
             }

@@ -17,6 +17,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use tracing::Span;
 
 use crate::agents::Council;
 use crate::domain::{Condition, EventData, Incident, IncidentId, Phase, Proposal, Runbook};
@@ -26,12 +27,19 @@ use crate::signal::{ServiceId, Time};
 use crate::store::{Notes, Retention, Store};
 pub use detection::{Detection, SharedDetector};
 pub use inputs::{Input, Order, Reply, Request};
-pub use jobs::{Job, Outcome, World};
+pub use jobs::{Job, JobContext, Outcome};
 pub use mailbox::{Envelope, Mailbox};
 
 const PAUSED: &str = "paused";
 const TRIM_EVERY: Duration = Duration::from_secs(3600);
 const TRIM_AGAIN_AFTER: Duration = Duration::from_secs(1);
+
+/// What is logged inside it names the incident. Its level is the highest, so that no filter keeps a line and drops that.
+pub fn incident_span(id: IncidentId, service: &ServiceId) -> Span {
+    // As a string, and not with `%`, so that the text format quotes and escapes it.
+    let service = service.to_string();
+    tracing::error_span!(parent: None, "incident", id = %id, service = service.as_str())
+}
 
 /// What the settings say about responding.
 pub struct Playbook {
@@ -168,9 +176,13 @@ impl Responder {
     /// A clock that is set back must not leave the loop waiting for the time that it lost.
     fn follow_clock_back(&mut self, now: Time) {
         let lost = std::mem::replace(&mut self.advanced_at, now).since(now);
+        if lost.is_zero() {
+            return;
+        }
         self.trim_at = self.trim_at - lost;
-        for progress in self.progress.values_mut().filter(|_| !lost.is_zero()) {
-            (progress.began_at, progress.not_before) = (progress.began_at.min(now), progress.not_before.min(now));
+        for progress in self.progress.values_mut() {
+            progress.began_at = progress.began_at.min(now);
+            progress.not_before = progress.not_before.min(now);
         }
     }
 
@@ -196,7 +208,8 @@ impl Responder {
     /// Changes memory, then commits. If either fails, memory is read from the disk again and no job is given out.
     fn step<T>(&mut self, now: Time, change: impl FnOnce(&mut Responder) -> Result<T>) -> Result<T> {
         if self.must_reload {
-            (self.board, self.paused) = (self.playbook.board(self.store.load()?), self.store.mark(PAUSED)? != 0);
+            self.board = self.playbook.board(self.store.load()?);
+            self.paused = self.store.mark(PAUSED)? != 0;
             for id in self.board.ids(|incident| incident.phase() == Phase::Planning) {
                 self.board.update(id, now, |case| case.recover());
             }
@@ -205,7 +218,8 @@ impl Responder {
         }
         let committed_jobs = self.jobs.len();
         let result = change(self);
-        let (changes, notes) = (self.board.take_changes(), std::mem::take(&mut self.notes));
+        let changes = self.board.take_changes();
+        let notes = std::mem::take(&mut self.notes);
         self.exhibit_endings(&changes);
         let result = result.and_then(|value| self.store.commit(changes, notes, now).map(|()| value));
         if result.is_err() {
@@ -226,7 +240,7 @@ impl Responder {
             let has_moved_on = incident.phase() == Phase::Resolved || !incident.attempts.is_empty();
             if has_moved_on && incident.diagnosis.is_some() {
                 let task = jobs::Task::Exhibit(Box::new(incident.clone()));
-                self.jobs.push(Job { incident: incident.id, ticket: 0, task });
+                self.jobs.push(Job::new(incident, 0, task));
             }
         }
     }
@@ -254,7 +268,13 @@ impl Responder {
         self.last_ticket += 1;
         let ticket = self.last_ticket;
         self.progress(id, now).ticket = Some(ticket);
-        self.jobs.push(Job { incident: id, ticket, task });
+        if let Some(incident) = self.board.get(id) {
+            self.jobs.push(Job::new(incident, ticket, task));
+        }
+    }
+
+    fn span_of(&self, id: IncidentId) -> Span {
+        self.board.get(id).map_or_else(Span::none, |incident| incident_span(id, &incident.service))
     }
 }
 

@@ -123,7 +123,7 @@ pub struct RedactSettings {
 /// All that a command needs to find the daemon or its data. It may not be able to read the secrets.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-pub struct Whereabouts {
+pub struct DaemonLocation {
     pub data_dir: PathBuf,
     pub listen: AdminAddress,
 }
@@ -134,8 +134,8 @@ pub struct AdminAddress {
     pub admin: Option<std::net::SocketAddr>,
 }
 
-impl Whereabouts {
-    pub fn load(sources: &Sources) -> Result<Whereabouts, BadSettings> {
+impl DaemonLocation {
+    pub fn load(sources: &Sources) -> Result<DaemonLocation, BadSettings> {
         let mut problems = Problems::default();
         let found = sources.read()?.deserialize(&mut problems);
         if problems.0.is_empty() { Ok(found) } else { Err(BadSettings(problems.0)) }
@@ -163,10 +163,14 @@ impl Settings {
         let names = NAMED.map(|section| (section, tree.names(section)));
         let mut settings =
             Settings { secrets, fingerprints: tree.fingerprints(&NAMED), ..tree.deserialize(&mut problems) };
-        settings.tool.iter_mut().for_each(|(name, tool)| tool.take_name(name));
+        for (name, tool) in &mut settings.tool {
+            tool.take_name(name);
+        }
         let steps: BTreeSet<&String> = settings.runbook.values().flat_map(|it| &it.steps).map(|it| &it.tool).collect();
         for check in settings.runbook.values().filter_map(|it| it.check.as_ref()).filter(|it| !steps.contains(it)) {
-            settings.tool.get_mut(check).into_iter().for_each(ToolSettings::take_as_check);
+            if let Some(tool) = settings.tool.get_mut(check) {
+                tool.take_as_check();
+            }
         }
         settings.secrets.extend(settings.nats.url_password());
         settings.check(&names.into(), &mut problems);

@@ -3,6 +3,7 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use anyhow::anyhow;
 use config::{Config, File, FileFormat, Value};
 
 use super::{BadSettings, Tree};
@@ -26,6 +27,10 @@ fn toml(text: &str) -> Result<Config, config::ConfigError> {
 /// The parser quotes the line, which may hold a secret.
 fn without_quoted_line(error: &config::ConfigError) -> String {
     error.to_string().lines().filter(|line| !line.contains(" |") && !line.is_empty()).collect::<Vec<_>>().join(": ")
+}
+
+fn read_file(path: &Path) -> anyhow::Result<Config> {
+    toml(&files::read_text(path)?).map_err(|error| anyhow!("{}: {}", path.display(), without_quoted_line(&error)))
 }
 
 fn folder_beside(file: &Path) -> PathBuf {
@@ -70,7 +75,8 @@ impl Sources {
     }
 
     pub(super) fn read(&self) -> Result<Tree, BadSettings> {
-        let (mut tree, mut problems) = (Tree::default(), Vec::new());
+        let mut tree = Tree::default();
+        let mut problems = Vec::new();
         let state_dir =
             dirs::state_dir().or_else(dirs::data_local_dir).map(|dir| dir.join("sentinel").display().to_string());
         tree.set(
@@ -85,15 +91,14 @@ impl Sources {
             problems.push(format!("cannot read {}: {error}", folder.display()));
         }
         for path in self.files() {
-            let text = files::read_text(&path).map_err(|error| format!("{error:#}"));
-            match text.and_then(|text| {
-                toml(&text).map_err(|error| format!("{}: {}", path.display(), without_quoted_line(&error)))
-            }) {
+            match read_file(&path) {
                 Ok(config) => tree.merge(config.cache),
-                Err(problem) => problems.push(problem),
+                Err(error) => problems.push(format!("{error:#}")),
             }
         }
-        self.variable("NATS_URL").into_iter().for_each(|url| tree.set(&["nats", "url"], url.into()));
+        if let Some(url) = self.variable("NATS_URL") {
+            tree.set(&["nats", "url"], url.into());
+        }
         for (name, text) in &self.environment {
             let Some(key) = name.strip_prefix(PREFIX).map(str::to_lowercase) else { continue };
             // A list or a table is written as in the file.
@@ -104,7 +109,9 @@ impl Sources {
                 structured.flatten().unwrap_or_else(|| text.as_str().into()),
             );
         }
-        self.flags.iter().for_each(|(key, value)| tree.set(&key.split('.').collect::<Vec<_>>(), value.as_str().into()));
+        for (key, value) in &self.flags {
+            tree.set(&key.split('.').collect::<Vec<_>>(), value.as_str().into());
+        }
         if problems.is_empty() { Ok(tree) } else { Err(BadSettings(problems)) }
     }
 }

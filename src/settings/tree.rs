@@ -57,7 +57,8 @@ impl Tree {
 
     /// A variable's name cannot hold `-`, so `disk_full` finds an existing `disk-full`.
     pub fn set(&mut self, path: &[&str], value: Value) {
-        let (mut here, mut keys) = (Some(&mut self.root), Vec::new());
+        let mut here = Some(&mut self.root);
+        let mut keys = Vec::new();
         for wanted in path {
             let existing = here
                 .as_ref()
@@ -95,12 +96,8 @@ impl Tree {
 
     /// Reads each `NAME_file` into `NAME`, and returns every secret.
     pub fn resolve_secrets(&mut self, read: ReadSecret, problems: &mut Problems) -> Vec<Secret> {
-        let (mut secrets, before) = (Vec::new(), problems.0.len());
-        resolve(&mut self.root, "", read, &mut secrets, problems);
-        // A secret that could not be read is not missing as well.
-        for (key, _) in problems.0[before..].iter().filter_map(|problem| problem.split_once("_file: ")) {
-            self.mended.extend(key.rsplit_once('.').map(|(parent, _)| parent.to_string()));
-        }
+        let mut secrets = Vec::new();
+        resolve(&mut self.root, "", read, &mut secrets, &mut self.mended, problems);
         secrets
     }
 
@@ -111,8 +108,8 @@ impl Tree {
                 Err(error) => error,
             };
             let key_of = |segment: &Segment| if let Segment::Map { key } = segment { Some(key.clone()) } else { None };
-            let (path, message): (Vec<_>, _) =
-                (error.path().iter().map_while(key_of).collect(), explain(error.inner()));
+            let path: Vec<String> = error.path().iter().map_while(key_of).collect();
+            let message = explain(error.inner());
             if !(message.starts_with("missing") && self.mended.contains(&path.join("."))) {
                 problems.add(error.path(), message);
             }
@@ -132,7 +129,14 @@ impl Tree {
     }
 }
 
-fn resolve(here: &mut Table, path: &str, read: ReadSecret, secrets: &mut Vec<Secret>, problems: &mut Problems) {
+fn resolve(
+    here: &mut Table,
+    path: &str,
+    read: ReadSecret,
+    secrets: &mut Vec<Secret>,
+    mended: &mut BTreeSet<String>,
+    problems: &mut Problems,
+) {
     let holds_secrets = path.ends_with(".env.") || path.ends_with(".headers.");
     let is_secret = |key: &str| {
         (is_secret_name(key) && key != "credentials") || (path, key) == ("redact.", "key")
@@ -141,11 +145,12 @@ fn resolve(here: &mut Table, path: &str, read: ReadSecret, secrets: &mut Vec<Sec
     };
     let keys: BTreeSet<String> = here.keys().cloned().collect();
     for key in &keys {
-        let in_file = key
-            .strip_suffix("_file")
-            .filter(|_| !here.get(key).is_some_and(is_table))
-            .filter(|name| IN_FILES.contains(name) || (path, *name) == ("redact.", "key") || holds_secrets);
-        if let Some((name, file)) = in_file.and_then(|name| Some((name, here.remove(key)?.to_string()))) {
+        if let Some(name) = key.strip_suffix("_file")
+            && (IN_FILES.contains(&name) || (path, name) == ("redact.", "key") || holds_secrets)
+            && !here.get(key).is_some_and(is_table)
+            && let Some(file) = here.remove(key).map(|value| value.to_string())
+        {
+            let problems_before = problems.0.len();
             problems.require(!keys.contains(name), format!("{path}{key}"), format!("cannot go with `{name}`"));
             match read(name, Path::new(&file)) {
                 Ok(text) if text.trim().is_empty() => problems.add(format!("{path}{key}"), format!("{file} is empty")),
@@ -159,10 +164,16 @@ fn resolve(here: &mut Table, path: &str, read: ReadSecret, secrets: &mut Vec<Sec
                 }
                 Err(error) => problems.add(format!("{path}{key}"), format!("{error:#}")),
             }
+            // A secret that could not be read is not missing as well.
+            if problems.0.len() > problems_before
+                && let Some(table) = path.strip_suffix('.')
+            {
+                mended.insert(table.into());
+            }
         }
         match here.get_mut(key).map(|value| &mut value.kind) {
             Some(ValueKind::Table(inner)) if !FREE_FORM.contains(&key.as_str()) || path.matches('.').count() < 2 => {
-                resolve(inner, &format!("{path}{key}."), read, secrets, problems);
+                resolve(inner, &format!("{path}{key}."), read, secrets, mended, problems);
             }
             Some(ValueKind::String(text)) if is_secret(key) => {
                 problems.require(!text.trim().is_empty(), format!("{path}{key}"), "must not be empty");
@@ -182,8 +193,10 @@ fn explain(error: &config::ConfigError) -> String {
         .replace("invalid socket address syntax", "expected an IP address and a port, such as 127.0.0.1:4318")
         .replace("expected a sequence", "expected a list in brackets");
     let mut quoted = message.split('`').skip(1).step_by(2);
-    match quoted.next().and_then(|word| nearest(word, quoted)).filter(|_| message.starts_with("unknown")) {
-        Some(meant) => format!("{}; did you mean `{meant}`?", message.split(", expected").next().unwrap_or_default()),
-        None => message,
+    match quoted.next().and_then(|word| nearest(word, quoted)) {
+        Some(meant) if message.starts_with("unknown") => {
+            format!("{}; did you mean `{meant}`?", message.split(", expected").next().unwrap_or_default())
+        }
+        _ => message,
     }
 }

@@ -28,12 +28,14 @@ pub struct Library(Mutex<Connection>);
 
 /// Each section's heading and text. A `#` in a code block is a comment, and no heading.
 fn sections(page: &str) -> Vec<(&str, String)> {
-    let (mut sections, mut in_code) = (vec![("", String::new())], false);
+    let mut sections = vec![("", String::new())];
+    let mut in_code = false;
     for line in page.lines() {
         in_code ^= line.trim_start().starts_with("```");
-        match (line.starts_with('#') && !in_code, sections.last_mut()) {
-            (false, Some((_, text))) => text.extend([line, "\n"]),
-            _ => sections.push((line.trim_matches(['#', ' ']), String::new())),
+        if line.starts_with('#') && !in_code {
+            sections.push((line.trim_matches(['#', ' ']), String::new()));
+        } else if let Some((_, text)) = sections.last_mut() {
+            text.extend([line, "\n"]);
         }
     }
     sections
@@ -58,7 +60,8 @@ impl Library {
                 Err(anyhow::anyhow!("{} is larger than 1 MiB", path.display()))
             };
             let Ok(page) = page.inspect_err(|error| tracing::warn!("memory.library: {error:#}")) else { continue };
-            let (page, name) = (redactor.text(&page), path.strip_prefix(folder).unwrap_or(&path).to_string_lossy());
+            let page = redactor.text(&page);
+            let name = path.strip_prefix(folder).unwrap_or(&path).to_string_lossy();
             let sections = sections(&page);
             let title = sections.get(1).map_or("", |(heading, _)| heading);
             for (heading, text) in sections.iter().filter(|(_, text)| !text.trim().is_empty()) {
@@ -72,7 +75,8 @@ impl Library {
 
     /// Best first. One shared word of many is chance.
     pub fn search(&self, text: &str, limit: u32) -> Result<Vec<Passage>> {
-        let (index, words) = (self.0.lock().unwrap_or_else(PoisonError::into_inner), telling_words(text));
+        let index = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let words = telling_words(text);
         if words.is_empty() {
             return Ok(Vec::new());
         }
@@ -85,7 +89,9 @@ impl Library {
             let all = format!("{} {} {}", it.path, it.heading, it.text).to_lowercase();
             words.len() <= 2 || words.iter().filter(|word| all.contains(*word)).count() >= 2
         });
-        found.iter_mut().for_each(|it| it.text = clip(&it.text, MAX_PASSAGE_BYTES).into());
+        for it in &mut found {
+            it.text = clip(&it.text, MAX_PASSAGE_BYTES).into();
+        }
         Ok(found)
     }
 }

@@ -26,7 +26,7 @@ use audit::Log;
 pub use backup::back_up;
 pub use library::{Library, Passage};
 pub use memory::Embedding;
-pub use reader::{Reader, SharedReader};
+pub use reader::{Entry, Reader, SharedReader};
 pub use retention::Retention;
 
 const LOCK: &str = "respond.lock";
@@ -115,11 +115,12 @@ impl Store {
             return Ok(());
         }
         let transaction = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        notes
-            .exchanges
-            .iter()
-            .try_for_each(|(id, exchange)| memory::save_exchange(&transaction, *id, exchange, now))?;
-        notes.embeddings.iter().try_for_each(|(id, embedding)| memory::save_embedding(&transaction, *id, embedding))?;
+        for (id, exchange) in &notes.exchanges {
+            memory::save_exchange(&transaction, *id, exchange, now)?;
+        }
+        for (id, embedding) in &notes.embeddings {
+            memory::save_embedding(&transaction, *id, embedding)?;
+        }
         for (id, later) in notes.exhibits {
             let mut exhibits = reader::exhibits(&transaction, id)?.unwrap_or_default();
             exhibits.extend(later);
@@ -179,8 +180,9 @@ impl Store {
             EXISTS (SELECT 1 FROM here WHERE tool = ?5 AND outcome = 'pass' AND good > 0),
             (SELECT count(*) FROM actions WHERE started_at > ?8 AND incident > 0),
             EXISTS (SELECT 1 FROM here WHERE tool = ?5 AND outcome = 'pass' AND good > 0 AND service IN ('', ?1))";
-        let (target, rate_from, recurrence_from) =
-            (&action.target, now - settings.rate_window, now - settings.recurrence_window);
+        let target = &action.target;
+        let rate_from = now - settings.rate_window;
+        let recurrence_from = now - settings.recurrence_window;
         let values = params![
             target.name,
             target.place.environment,
@@ -234,8 +236,9 @@ fn save_incident(transaction: &Transaction, incident: &Incident) -> Result<()> {
         let Proposal { tool, target, fault, .. } = &attempt.proposal;
         let TrackRecord { good, bad } =
             if incident.forgotten { TrackRecord::default() } else { TrackRecord::of(incident, index) };
-        let (number, started_at, outcome) =
-            (index as i64 + 1, attempt.started_at.nanos(), attempt.outcome().map(|it| it.as_str()));
+        let number = index as i64 + 1;
+        let started_at = attempt.started_at.nanos();
+        let outcome = attempt.outcome().map(|it| it.as_str());
         insert.execute((
             incident.id.0,
             number,

@@ -8,7 +8,7 @@ use rusqlite::{Connection, Row, params};
 use serde::de::DeserializeOwned;
 
 use super::{DATABASE, schema};
-use crate::domain::{Exhibits, Incident, IncidentId};
+use crate::domain::{Event, Exhibits, Incident, IncidentId};
 use crate::incident::{Cooldown, Silences};
 
 /// An entry of the audit log: an Event's exact bytes.
@@ -16,6 +16,13 @@ use crate::incident::{Cooldown, Silences};
 pub struct Entry {
     pub seq: u64,
     pub body: Vec<u8>,
+}
+
+impl Entry {
+    /// `None` if it is damaged.
+    pub fn event(&self) -> Option<Event> {
+        serde_json::from_slice(&self.body).ok()
+    }
 }
 
 pub struct Reader {

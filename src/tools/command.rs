@@ -11,22 +11,35 @@ use tokio::process::Command;
 use tokio::time::timeout;
 
 use super::{READ_OUTPUT_BYTES, timed_out};
-use crate::clients::process::Group;
-use crate::domain::ToolResult;
+use crate::clients::process::ProcessGroup;
+use crate::domain::{Problems, ToolResult};
 
 /// Between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(1);
 /// A daemon that the tool started may hold its output open for ever.
 const LAST_OUTPUT: Duration = Duration::from_millis(100);
 
-pub async fn run(mut command: Command, limit: Duration) -> Result<ToolResult> {
+pub struct Ended {
+    pub result: ToolResult,
+    /// It was killed, perhaps after it had its effect.
+    pub has_timed_out: bool,
+}
+
+pub fn check_program(argv: &[String], key: &str, problems: &mut Problems) {
+    let program = argv.first().map_or("", String::as_str);
+    problems.require(!program.is_empty(), key, "must name a program");
+    problems.require(!program.contains('{'), key, "the program itself cannot be a placeholder");
+}
+
+pub async fn run(mut command: Command, limit: Duration) -> Result<Ended> {
     let (reader, writer) = std::io::pipe()?;
     let spawned = command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).spawn();
     let mut child = spawned.with_context(|| format!("cannot start {}", command.as_std().get_program().display()))?;
     // It holds the pipe's other end, which would keep the output from ever ending.
     drop(command);
-    let group = Group::of(&child);
-    let (mut pipe, mut output) = (Receiver::from_owned_fd(reader.into())?, Vec::new());
+    let group = ProcessGroup::of(&child);
+    let mut pipe = Receiver::from_owned_fd(reader.into())?;
+    let mut output = Vec::new();
     let status = {
         let mut reading = std::pin::pin!(futures_util::FutureExt::fuse(async {
             (&mut pipe).take(READ_OUTPUT_BYTES as u64).read_to_end(&mut output).await?;
@@ -41,6 +54,7 @@ pub async fn run(mut command: Command, limit: Duration) -> Result<ToolResult> {
             }
         }
     };
+    let has_timed_out = status.is_err();
     let (ok, detail) = match status {
         Ok(status) => {
             group.release();
@@ -52,5 +66,5 @@ pub async fn run(mut command: Command, limit: Duration) -> Result<ToolResult> {
             (false, timed_out(limit).detail)
         }
     };
-    Ok(ToolResult::new(ok, detail, String::from_utf8_lossy(&output).into()))
+    Ok(Ended { result: ToolResult::new(ok, detail, String::from_utf8_lossy(&output).into()), has_timed_out })
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value as Json};
 
+use super::unquoted;
 use crate::signal::Redactor;
 
 /// A shorter text is too likely to stand in a tool's output by chance.
@@ -57,9 +58,13 @@ impl Concealed {
 
     /// For what the tool has printed.
     pub fn hide_in(&self, text: &str) -> String {
-        self.0.iter().fold(text.to_string(), |text, ((_, token), secret)| {
-            let secret = secret.as_str().map_or_else(|| secret.to_string(), String::from);
-            if secret.len() < MIN_ECHOED_BYTES { text } else { text.replace(&secret, token) }
-        })
+        let mut text = text.to_string();
+        for ((_, token), secret) in &self.0 {
+            let secret = unquoted(secret);
+            if secret.len() >= MIN_ECHOED_BYTES {
+                text = text.replace(&secret, token);
+            }
+        }
+        text
     }
 }

@@ -4,12 +4,14 @@ mod built_in;
 pub mod cluster;
 mod command;
 mod concealed;
+mod error;
 pub mod firewall;
 mod forge;
 mod http;
 mod settings;
 mod situation;
 pub mod source;
+mod systems;
 mod template;
 pub mod units;
 
@@ -17,7 +19,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use serde_json::{Map, Value as Json};
 
 use crate::clients::mcp::McpSettings;
@@ -29,10 +31,12 @@ use crate::domain::{
 };
 use crate::gate::Permit;
 use crate::signal::{Place, PlacePart, Redactor, ServiceId, cut};
-pub use built_in::{BuiltInTool, Systems};
+pub use built_in::BuiltInTool;
 use concealed::Concealed;
+pub use error::ActionError;
 pub use settings::ToolSettings;
 pub use situation::Situation;
+pub use systems::Systems;
 use template::Placeholders;
 
 /// What is read of a tool's output. It is redacted before it is cut to what is kept.
@@ -76,9 +80,12 @@ impl Toolbox {
         redactor: Arc<Redactor>,
     ) -> Toolbox {
         let tool = |(name, settings): (&String, &ToolSettings)| {
-            let (mut spec, mut concealed) = (settings.spec(), Concealed::default());
+            let mut spec = settings.spec();
+            let mut concealed = Concealed::default();
             let steps = runbooks.values().flat_map(|runbook| &runbook.steps).filter(|step| step.tool == *name);
-            steps.for_each(|step| concealed.learn(&step.params, &redactor));
+            for step in steps {
+                concealed.learn(&step.params, &redactor);
+            }
             concealed.learn(&settings.with_defaults(&Map::new()), &redactor);
             concealed.conceal_defaults(&mut spec.schema);
             (name.clone(), Tool { spec, settings: settings.clone(), concealed })
@@ -88,6 +95,15 @@ impl Toolbox {
 
     pub fn spec(&self, tool: &str) -> Option<&ToolSpec> {
         self.tools.get(tool).map(|tool| &tool.spec)
+    }
+
+    /// The same, if the tool may be used on this service.
+    pub fn spec_for(&self, tool: &str, target: &str) -> Result<&ToolSpec, ActionError> {
+        let spec = self.spec(tool).ok_or_else(|| ActionError::NoSuchTool { tool: tool.into() })?;
+        if !spec.targets.matches(target) {
+            return Err(ActionError::NotATarget { tool: tool.into(), target: target.into() });
+        }
+        Ok(spec)
     }
 
     pub fn specs(&self) -> impl Iterator<Item = (&String, &ToolSpec)> {
@@ -112,15 +128,12 @@ impl Toolbox {
 
     /// A built-in tool's exact change. Other tools need no plan.
     pub async fn plan(&self, tool: &str, situation: &Situation<'_>) -> Result<Option<Plan>, NoPlan> {
-        let Some((spec, builtin)) = self.spec(tool).zip(self.built_in(tool)) else { return Ok(None) };
-        let target = &situation.target.name;
-        if !spec.targets.matches(target) {
-            return Err(NoPlan::Unfit(format!("{target} is not among the targets of {tool}")));
-        }
+        let Some(builtin) = self.built_in(tool) else { return Ok(None) };
+        let spec = self.spec_for(tool, &situation.target.name).map_err(|error| NoPlan::Unfit(error.to_string()))?;
         if let Some(misfit) = spec.misfit(situation.params) {
             return Err(NoPlan::Unfit(format!("the params do not fit: {misfit}")));
         }
-        self.in_time(tool, self.systems.plan(builtin, situation)).await.map(Some)
+        self.in_time(tool, builtin.plan(situation, &self.systems)).await.map(Some)
     }
 
     /// The pull request that would declare these values.
@@ -144,7 +157,7 @@ impl Toolbox {
     }
 
     /// Exactly what the proposal would do. Nothing is run.
-    pub fn action_of(&self, proposal: &Proposal, incident: IncidentId) -> Result<Action, String> {
+    pub fn action_of(&self, proposal: &Proposal, incident: IncidentId) -> Result<Action, ActionError> {
         let Proposal { tool, target, params, plan, .. } = proposal;
         match (self.tools.get(tool), plan) {
             (Some(Tool { settings, .. }), Some(plan)) if settings.builtin.is_some() => Ok(Action {
@@ -167,14 +180,16 @@ impl Toolbox {
         target: &ServiceId,
         params: &Map<String, Json>,
         incident: IncidentId,
-    ) -> Result<Action, String> {
+    ) -> Result<Action, ActionError> {
         let Tool { spec, settings, concealed } =
-            self.tools.get(tool).ok_or_else(|| format!("there is no tool named {tool}"))?;
+            self.tools.get(tool).ok_or_else(|| ActionError::NoSuchTool { tool: tool.into() })?;
         let filled_with = |params: Map<String, Json>| {
             let placeholders = Placeholders { target, incident, params: &params, schema: &spec.schema, concealed };
             let (effect, undo) = settings.effects(&placeholders)?;
-            let (tool, target, timeout) = (tool.into(), target.clone(), settings.timeout);
-            Ok::<_, String>(Action { tool, target, params, effect, undo, timeout, redacted: None })
+            let tool = tool.into();
+            let target = target.clone();
+            let timeout = settings.timeout;
+            Ok::<_, ActionError>(Action { tool, target, params, effect, undo, timeout, redacted: None })
         };
         let public = filled_with(concealed.conceal(settings.with_defaults(params)))?;
         let secret = concealed.reveal(public.params.clone());
@@ -224,12 +239,11 @@ impl Toolbox {
     }
 
     /// The one way to run a tool without a Permit.
-    pub fn probe(&self, tool: &str, target: &ServiceId, incident: IncidentId) -> Result<Probe, String> {
-        let spec =
-            self.spec(tool).filter(|spec| spec.read_only).ok_or_else(|| format!("{tool} is no read-only tool"))?;
-        if !spec.targets.matches(&target.name) {
-            return Err(format!("{} is not among the targets of {tool}", target.name));
+    pub fn probe(&self, tool: &str, target: &ServiceId, incident: IncidentId) -> Result<Probe, ActionError> {
+        if !self.spec(tool).is_some_and(|spec| spec.read_only) {
+            return Err(ActionError::NotReadOnly { tool: tool.into() });
         }
+        self.spec_for(tool, &target.name)?;
         self.render(tool, target, &Map::new(), incident).map(Probe)
     }
 
@@ -240,8 +254,8 @@ impl Toolbox {
     }
 
     /// An error means that the probe could not be made, which says nothing about the service.
-    pub async fn run_probe(&self, probe: &Probe) -> Result<ToolResult, String> {
-        self.perform(&probe.0).await.map_err(|error| self.redactor.text(&format!("{error:#}")).into())
+    pub async fn run_probe(&self, probe: &Probe) -> anyhow::Result<ToolResult> {
+        self.perform(&probe.0).await.map_err(|error| anyhow!("{}", self.redactor.text(&format!("{error:#}"))))
     }
 
     /// Runs the user's check command in a scratch copy of a service's source.
@@ -249,7 +263,7 @@ impl Toolbox {
         let checking = async {
             let mut command = process::command(argv, &BTreeMap::new())?;
             command.current_dir(copy);
-            command::run(command, CHECK_TIMEOUT).await
+            command::run(command, CHECK_TIMEOUT).await.map(|ended| ended.result)
         };
         self.fit_for_log(checking.await.unwrap_or_else(|error| ToolResult::failed(format!("{error:#}"))))
     }
@@ -258,14 +272,17 @@ impl Toolbox {
         let Tool { settings, concealed, .. } =
             self.tools.get(&action.tool).context("the tool is no longer configured")?;
         let result = self.carry_out(action, settings).await;
-        let result = result.map_err(|error| anyhow::anyhow!(concealed.hide_in(&format!("{error:#}"))))?;
-        let (detail, output) = (concealed.hide_in(&result.detail), concealed.hide_in(&result.output));
+        let result = result.map_err(|error| anyhow!(concealed.hide_in(&format!("{error:#}"))))?;
+        let detail = concealed.hide_in(&result.detail);
+        let output = concealed.hide_in(&result.output);
         Ok(self.fit_for_log(ToolResult { detail, output, ..result }))
     }
 
     async fn carry_out(&self, action: &Action, settings: &ToolSettings) -> anyhow::Result<ToolResult> {
         Ok(match &action.effect {
-            Effect::Command { argv } => command::run(process::command(argv, &settings.env)?, action.timeout).await?,
+            Effect::Command { argv } => {
+                command::run(process::command(argv, &settings.env)?, action.timeout).await?.result
+            }
             Effect::Mcp { server, tool, arguments } => {
                 let server = self.servers.get(server).context("the MCP server is no longer configured")?;
                 server.call(tool, arguments.as_object().cloned().unwrap_or_default(), action.timeout).await?
@@ -290,6 +307,11 @@ impl Toolbox {
 async fn within(action: &Action, work: impl Future<Output = anyhow::Result<ToolResult>>) -> anyhow::Result<ToolResult> {
     let unanswered = |_| Ok(ToolResult::unanswered(timed_out(action.timeout).detail));
     tokio::time::timeout(action.timeout, work).await.unwrap_or_else(unanswered)
+}
+
+/// A value as it reads without quotes.
+fn unquoted(value: &Json) -> String {
+    value.as_str().map_or_else(|| value.to_string(), String::from)
 }
 
 fn done(detail: String) -> ToolResult {

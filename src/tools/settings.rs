@@ -6,8 +6,9 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::{Map, Value as Json, json};
 
-use super::BuiltInTool;
+use super::command::check_program;
 use super::template::{self, Placeholders};
+use super::{ActionError, BuiltInTool};
 use crate::clients::http::{is_header, parse_url};
 use crate::domain::{Cause, Effect, Globs, Problems, Risk, Secret, ToolSpec, nearest};
 use crate::signal::{PlacePart, Words};
@@ -73,6 +74,30 @@ impl HttpCall {
     }
 }
 
+impl McpCall {
+    fn effect(&self, placeholders: &Placeholders) -> Result<Effect, ActionError> {
+        let arguments = match &self.arguments {
+            Some(arguments) => placeholders.fill_json(&Json::Object(arguments.clone()))?,
+            None => Json::Object(placeholders.params.clone()),
+        };
+        Ok(Effect::Mcp { server: self.server.clone(), tool: self.tool.clone(), arguments })
+    }
+}
+
+fn command_or_http(
+    argv: Option<&[String]>,
+    call: Option<&HttpCall>,
+    placeholders: &Placeholders,
+) -> Result<Option<Effect>, ActionError> {
+    if let Some(argv) = argv {
+        let argv = argv.iter().map(|word| placeholders.fill(word)).collect::<Result<_, _>>()?;
+        return Ok(Some(Effect::Command { argv }));
+    }
+    let Some(call) = call else { return Ok(None) };
+    let body = call.body.as_ref().map(|body| placeholders.fill_json(body)).transpose()?;
+    Ok(Some(Effect::Http { method: call.method(), url: placeholders.fill_url(&call.url)?, body }))
+}
+
 impl ToolSettings {
     fn own_ways(&self) -> usize {
         [self.command.is_some(), self.http.is_some(), self.mcp.is_some()].into_iter().filter(|given| *given).count()
@@ -86,7 +111,7 @@ impl ToolSettings {
     }
 
     /// Whether its settings say that it changes things.
-    pub fn is_a_fix(&self) -> bool {
+    fn is_a_fix(&self) -> bool {
         let has_undo = self.undo.is_some() || self.undo_http.is_some();
         let is_risky = self.risk.is_some_and(|risk| risk > Risk::Safe);
         let fixes = self.fixes.as_ref().is_some_and(|fixes| !fixes.is_empty());
@@ -108,7 +133,7 @@ impl ToolSettings {
     }
 
     pub fn spec(&self) -> ToolSpec {
-        let defaults = self.builtin.map(BuiltInTool::defaults);
+        let defaults = self.builtin.map(BuiltInTool::definition);
         let schema = if let Some(builtin) = self.builtin {
             builtin.schema()
         } else if self.params.get("type").is_some_and(|kind| kind == "object") {
@@ -124,8 +149,8 @@ impl ToolSettings {
         };
         ToolSpec {
             targets: self.targets.clone(),
-            risk: self.risk.or(defaults.as_ref().map(|it| it.risk)).unwrap_or_default(),
-            description: match &defaults {
+            risk: self.risk.or(defaults.map(|it| it.risk)).unwrap_or_default(),
+            description: match defaults {
                 Some(defaults) if self.description.is_empty() => defaults.description.into(),
                 _ => self.description.clone(),
             },
@@ -143,29 +168,12 @@ impl ToolSettings {
     }
 
     /// The effect and its undo.
-    pub(super) fn effects(&self, placeholders: &Placeholders) -> Result<(Effect, Option<Effect>), String> {
-        let effect = |argv: &Option<Vec<String>>, call: &Option<HttpCall>| match (argv, call) {
-            (Some(argv), _) => {
-                let argv = argv.iter().map(|word| placeholders.fill(word)).collect::<Result<_, _>>()?;
-                Ok::<_, String>(Some(Effect::Command { argv }))
-            }
-            (None, Some(call)) => {
-                let body = call.body.as_ref().map(|body| placeholders.fill_json(body)).transpose()?;
-                Ok(Some(Effect::Http { method: call.method(), url: placeholders.fill_url(&call.url)?, body }))
-            }
-            (None, None) => Ok(None),
-        };
-        let over_mcp = self.mcp.as_ref().map(|McpCall { server, tool, arguments }| {
-            let arguments = arguments.as_ref().map_or_else(
-                || Ok(placeholders.params.clone().into()),
-                |it| placeholders.fill_json(&it.clone().into()),
-            )?;
-            Ok::<_, String>(Effect::Mcp { server: server.clone(), tool: tool.clone(), arguments })
-        });
-        Ok((
-            over_mcp.transpose()?.or(effect(&self.command, &self.http)?).ok_or("the tool does nothing")?,
-            effect(&self.undo, &self.undo_http)?,
-        ))
+    pub(super) fn effects(&self, placeholders: &Placeholders) -> Result<(Effect, Option<Effect>), ActionError> {
+        let over_mcp = self.mcp.as_ref().map(|call| call.effect(placeholders)).transpose()?;
+        let direct = command_or_http(self.command.as_deref(), self.http.as_ref(), placeholders)?;
+        let effect = over_mcp.or(direct).ok_or(ActionError::NoEffect)?;
+        let undo = command_or_http(self.undo.as_deref(), self.undo_http.as_ref(), placeholders)?;
+        Ok((effect, undo))
     }
 
     pub fn check(&self, name: &str, problems: &mut Problems) {
@@ -200,12 +208,10 @@ impl ToolSettings {
         }
         for (field, argv) in [("command", &self.command), ("undo", &self.undo)] {
             let Some(argv) = argv else { continue };
-            let program = argv.first().map_or("", String::as_str);
-            problems.require(!program.is_empty(), key(field), "must name a program");
-            problems.require(!program.contains('{'), key(field), "the program itself cannot be a placeholder");
-            argv.iter()
-                .filter_map(|word| template::misspelling(word, &schema))
-                .for_each(|problem| problems.add(key(field), problem));
+            check_program(argv, &key(field), problems);
+            for problem in argv.iter().filter_map(|word| template::misspelling(word, &schema)) {
+                problems.add(key(field), problem);
+            }
         }
         for (field, call) in [("http", &self.http), ("undo_http", &self.undo_http)] {
             let Some(call) = call else { continue };
@@ -223,7 +229,9 @@ impl ToolSettings {
                 "not an HTTP method",
             );
             let filled = json!([call.url, call.body]).to_string();
-            template::misspelling(&filled, &schema).into_iter().for_each(|problem| problems.add(key(field), problem));
+            if let Some(problem) = template::misspelling(&filled, &schema) {
+                problems.add(key(field), problem);
+            }
         }
         if let Some(call) = &self.mcp
             && let Some(problem) = template::misspelling(&json!(call.arguments).to_string(), &schema)

@@ -7,6 +7,7 @@ use regex::Regex;
 use serde_json::{Map, Value as Json};
 
 use super::concealed::Concealed;
+use super::{ActionError, unquoted};
 use crate::domain::{IncidentId, is_plain_name};
 use crate::signal::{Place, PlacePart, ServiceId, clip};
 
@@ -50,7 +51,7 @@ pub struct Placeholders<'a> {
 
 impl Placeholders<'_> {
     /// A value from outside must be a plain name, unless the user's own schema spells out what it may be.
-    fn value(&self, name: &str) -> Result<Option<Json>, String> {
+    fn value(&self, name: &str) -> Result<Option<Json>, ActionError> {
         let property = &self.schema["properties"][name];
         let value = match name {
             "target" => self.target.name.as_str().into(),
@@ -59,7 +60,7 @@ impl Placeholders<'_> {
             "namespace" if property.is_null() => self.target.place.namespace.as_str().into(),
             "incident" => self.incident.to_string().into(),
             _ if property.is_null() => return Ok(None),
-            _ => self.params.get(name).cloned().ok_or_else(|| format!("the parameter {name} has no value"))?,
+            _ => self.params.get(name).cloned().ok_or_else(|| ActionError::MissingParameter { name: name.into() })?,
         };
         let spelled_out = !BUILT_IN.contains(&name)
             && (["enum", "const", "pattern"].iter().any(|word| property.get(word).is_some())
@@ -68,34 +69,35 @@ impl Placeholders<'_> {
         match &value {
             Json::Number(_) | Json::Bool(_) => Ok(Some(value)),
             Json::String(text) if is_plain_name(text) || spelled_out => Ok(Some(value)),
-            other => Err(format!("{{{name}}} is {}, which is not a plain name", clip(&other.to_string(), 100))),
+            other => Err(ActionError::NotAPlainName { name: name.into(), value: clip(&other.to_string(), 100).into() }),
         }
     }
 
-    fn fill_with(&self, text: &str, escape: impl Fn(&str) -> String) -> Result<String, String> {
-        let (mut filled, mut copied) = (String::new(), 0);
+    fn fill_with(&self, text: &str, escape: impl Fn(&str) -> String) -> Result<String, ActionError> {
+        let mut filled = String::new();
+        let mut copied = 0;
         for (range, name) in placeholders_in(text) {
             if let Some(value) = self.value(name)? {
                 filled += &text[copied..range.start];
-                filled += &escape(&value.as_str().map_or_else(|| value.to_string(), String::from));
+                filled += &escape(&unquoted(&value));
                 copied = range.end;
             }
         }
         Ok(filled + &text[copied..])
     }
 
-    pub fn fill(&self, text: &str) -> Result<String, String> {
+    pub fn fill(&self, text: &str) -> Result<String, ActionError> {
         self.fill_with(text, str::to_string)
     }
 
-    pub fn fill_url(&self, url: &str) -> Result<String, String> {
+    pub fn fill_url(&self, url: &str) -> Result<String, ActionError> {
         self.fill_with(url, |value| {
             form_urlencoded::byte_serialize(value.as_bytes()).collect::<String>().replace('+', "%20")
         })
     }
 
     /// A string that is one placeholder and nothing else keeps its value's type.
-    pub fn fill_json(&self, json: &Json) -> Result<Json, String> {
+    pub fn fill_json(&self, json: &Json) -> Result<Json, ActionError> {
         Ok(match json {
             Json::String(text) => match placeholders_in(text).next().filter(|(range, _)| range.len() == text.len()) {
                 Some((_, name)) => self.value(name)?.unwrap_or_else(|| json.clone()),
@@ -104,7 +106,7 @@ impl Placeholders<'_> {
             Json::Array(items) => items.iter().map(|item| self.fill_json(item)).collect::<Result<_, _>>()?,
             Json::Object(fields) => fields
                 .iter()
-                .map(|(key, field)| Ok::<_, String>((key.clone(), self.fill_json(field)?)))
+                .map(|(key, field)| Ok::<_, ActionError>((key.clone(), self.fill_json(field)?)))
                 .collect::<Result<_, _>>()?,
             other => other.clone(),
         })
@@ -133,10 +135,8 @@ mod tests {
             |text| {
                 let [template, target, pool] = text.split('¦').collect::<Vec<_>>()[..] else { return false };
                 assert!(misspelling(template, &schema).is_none_or(|advice| advice.contains("did you mean")));
-                let (target, params) = (
-                    ServiceId::new(target, Place::environment("prod")),
-                    Map::from_iter([("pool".to_string(), json!(pool))]),
-                );
+                let target = ServiceId::new(target, Place::environment("prod"));
+                let params = Map::from_iter([("pool".to_string(), json!(pool))]);
                 let placeholders = Placeholders {
                     target: &target,
                     incident: IncidentId(7),

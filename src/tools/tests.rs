@@ -13,7 +13,7 @@ fn toolbox(mut tool: Json) -> Toolbox {
     )
 }
 
-fn render(tool: Json, target: &str, params: Json) -> Result<String, String> {
+fn render(tool: Json, target: &str, params: Json) -> Result<String, ActionError> {
     let action = toolbox(tool).render("t", &ServiceId::named(target), params.as_object().unwrap(), IncidentId(7))?;
     Ok(action.effect.preview())
 }
@@ -29,7 +29,7 @@ fn only_plain_names_and_what_the_schema_spells_out_fill_a_placeholder() {
     let tool = || json!({"command": ["x", "{target}", "--n={n}", "${target}", "{print}", "{incident}"], "params": {"n": {"default": 2}}});
     assert_eq!(render(tool(), "cart", json!({})).unwrap(), r#"x cart --n=2 "${target}" "{print}" inc-7"#);
     for (target, params) in [("-rf", json!({})), ("a;b", json!({})), ("cart", json!({"n": "$(id)"}))] {
-        assert!(render(tool(), target, params).unwrap_err().contains("not a plain name"));
+        assert!(render(tool(), target, params).unwrap_err().to_string().contains("not a plain name"));
     }
     let call =
         json!({"http": {"url": "http://x/{p}", "body": {"n": "{n}"}}, "params": {"p": {"enum": ["a/b c"]}, "n": {}}});
@@ -78,5 +78,5 @@ async fn a_time_out_ends_the_whole_process_group() {
 #[test]
 fn a_tool_that_may_change_things_is_no_probe() {
     let refused = toolbox(json!({"command": ["true"]})).probe("t", &ServiceId::named("cart"), IncidentId(1));
-    assert_eq!(refused.unwrap_err(), "t is no read-only tool");
+    assert_eq!(refused.unwrap_err().to_string(), "t is no read-only tool");
 }

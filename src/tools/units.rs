@@ -1,27 +1,38 @@
 //! The `restart_unit` and `start_unit` tools. They need no root: a polkit rule names the units allowed.
 
+use serde_json::json;
+
+use super::built_in::{Definition, schema_of};
 use super::situation::Situation;
-use crate::domain::{Effect, NoPlan, Plan};
+use crate::domain::{Cause, Effect, NoPlan, Plan, Risk};
 
 /// Not targets or mounts, which reach far beyond one service.
 const UNIT_TYPES: [&str; 4] = ["service", "socket", "timer", "path"];
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum UnitTool {
-    Restart,
-    Start,
-}
+pub static RESTART: Definition = Definition {
+    description: "Restarts the service's systemd unit",
+    risk: Risk::Low,
+    fixes: &[Cause::Memory, Cause::Connections, Cause::Errors],
+    needs: None,
+    schema: || schema_of(json!({})),
+    plan: |situation, _| Box::pin(async move { plan("restart", situation) }),
+};
 
-pub fn plan(tool: UnitTool, situation: &Situation<'_>) -> Result<Plan, NoPlan> {
+pub static START: Definition = Definition {
+    description: "Starts the service's systemd unit",
+    risk: Risk::Low,
+    fixes: &[Cause::Silence],
+    needs: None,
+    schema: || schema_of(json!({})),
+    plan: |situation, _| Box::pin(async move { plan("start", situation) }),
+};
+
+fn plan(verb: &str, situation: &Situation<'_>) -> Result<Plan, NoPlan> {
     let key = format!("service.{}.unit", situation.target.name);
     let unit = situation.service.unit.as_deref().ok_or_else(|| NoPlan::Unfit(format!("{key} is not set")))?;
     if !is_unit_name(unit) {
         return Err(NoPlan::Unfit(format!("{key} is not a unit's full name, such as nginx.service")));
     }
-    let verb = match tool {
-        UnitTool::Restart => "restart",
-        UnitTool::Start => "start",
-    };
     let effect =
         Effect::Command { argv: ["systemctl", "--no-ask-password", verb, "--", unit].map(String::from).into() };
     let preview = effect.preview();
@@ -42,7 +53,7 @@ pub fn is_unit_name(name: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::domain::{Cause, Evidence, Incident, Service};
+    use crate::domain::{Evidence, Incident, Service};
     use crate::signal::{ServiceId, Time};
 
     fn start(unit: &str) -> Result<Plan, NoPlan> {
@@ -55,7 +66,7 @@ mod tests {
             cause: Cause::Silence,
             now: Time::UNSET,
         };
-        plan(UnitTool::Start, &situation)
+        plan("start", &situation)
     }
 
     #[test]

@@ -34,8 +34,13 @@ fn health(service: &Subject, rule: BuiltIn, about: &str) -> Option<Health> {
 
 impl Reporter<'_> {
     fn finding(&self, rule: BuiltIn, about: &str, is_firing: bool) -> Finding {
-        let (rule, service, series) = (rule.to_string(), self.service.clone(), about.into());
-        let condition = Condition { origin: Origin::Anomaly, rule, service, group: String::new(), series };
+        let condition = Condition {
+            origin: Origin::Anomaly,
+            rule: rule.to_string(),
+            service: self.service.clone(),
+            group: String::new(),
+            series: about.into(),
+        };
         Finding::new(condition, is_firing, self.now, COOLDOWN)
     }
 }
@@ -61,8 +66,11 @@ impl Alarms {
 
     /// Has every detector look, and tells what has begun, what lasts and what has ended.
     pub fn update(&mut self, model: &ServiceModel, heard: &Cadence, all_series: usize, reporter: &mut Reporter) {
-        let (service, mut seen) = (Subject { model, heard, alarms: self, all_series, now: reporter.now }, Vec::new());
-        DETECTORS.iter().for_each(|detector| detector.look(&service, &mut seen));
+        let service = Subject { model, heard, alarms: self, all_series, now: reporter.now };
+        let mut seen = Vec::new();
+        for detector in DETECTORS {
+            detector.look(&service, &mut seen);
+        }
         seen.retain(|alarm| reporter.settings.anomalies.is_on(alarm.rule, reporter.service));
         let mut still = Alarms::default();
         for alarm in seen {
@@ -82,7 +90,8 @@ impl Alarms {
     }
 
     fn raise(&mut self, alarm: Alarm, mut firing: Option<Firing>, reporter: &mut Reporter) {
-        let (now, is_new) = (reporter.now, firing.is_none());
+        let now = reporter.now;
+        let is_new = firing.is_none();
         // A reminder rests on newer Signals.
         let is_due = match firing {
             None => now.since(alarm.seen_at) <= reporter.settings.max_age,

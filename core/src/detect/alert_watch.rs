@@ -45,10 +45,11 @@ impl AlertWatch {
     /// Whether what is told of the firing that began at `starts_at` has been overtaken.
     fn is_overtaken(&self, firing: bool, starts_at: Time, record: &Record, received: Time) -> bool {
         let is_recent = received.since(self.heard) < LATE_RETRY;
-        match firing {
-            true => is_recent && (starts_at < self.starts_at || (starts_at == self.starts_at && !self.firing)),
+        if firing {
+            is_recent && (starts_at < self.starts_at || (starts_at == self.starts_at && !self.firing))
+        } else {
             // Its time is when it ended.
-            false => starts_at < self.starts_at && (is_recent || record.time <= self.starts_at),
+            starts_at < self.starts_at && (is_recent || record.time <= self.starts_at)
         }
     }
 
@@ -92,8 +93,8 @@ impl AlertWatch {
         }
         reading.standing = if watch.firing { Standing::Firing } else { Standing::Clear };
         // An alert is a state: it stands as it is until its sender says otherwise.
-        (reading.last_sample, reading.healthy_since) =
-            (Some(now), Some(watch.heard.max(since)).filter(|_| !watch.firing));
+        reading.last_sample = Some(now);
+        reading.healthy_since = if watch.firing { None } else { Some(watch.heard.max(since)) };
         reading
     }
 }

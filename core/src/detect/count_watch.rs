@@ -22,17 +22,18 @@ struct Tally {
 }
 
 impl Tally {
-    fn add(&mut self, at: Time, count: u64, window: Duration) {
+    fn add(&mut self, at: Time, window: Duration) {
         while let Some((_, _, gone)) = self.slots.pop_front_if(|(_, last, _)| at.since(*last) >= window) {
             self.total -= gone;
         }
         match self.slots.back_mut() {
             Some((first, last, sum)) if at.since(*first) <= window / SLOTS => {
-                (*last, *sum) = (at.max(*last), *sum + count)
+                *last = at.max(*last);
+                *sum += 1;
             }
-            _ => self.slots.push_back((at, at, count)),
+            _ => self.slots.push_back((at, at, 1)),
         }
-        self.total += count;
+        self.total += 1;
     }
 
     fn after(&self, from: Time) -> impl Iterator<Item = &(Time, Time, u64)> + Clone {
@@ -81,12 +82,11 @@ pub struct CountWatch {
 
 impl CountWatch {
     pub fn new(condition: Condition) -> CountWatch {
-        let (matched, in_window, unspent) = Default::default();
         CountWatch {
             condition,
-            matched,
-            in_window,
-            unspent,
+            matched: Cadence::default(),
+            in_window: Tally::default(),
+            unspent: Tally::default(),
             firing: None,
             full_at: Time::UNSET,
             crowded_at: Time::UNSET,
@@ -94,13 +94,14 @@ impl CountWatch {
     }
 
     pub fn observe(&mut self, rule: &Rule, example: &str, received: Time) -> Option<Finding> {
-        let (count, window) = (u64::from(rule.settings.count()), rule.settings.window());
+        let count = u64::from(rule.settings.count());
+        let window = rule.settings.window();
         self.matched.hear(received);
         if self.in_window.slots.front().is_some_and(|oldest| received.since(oldest.1) >= window) {
             self.crowded_at = self.in_window.newest_beyond(count / 2).unwrap_or(self.crowded_at);
         }
-        self.in_window.add(received, 1, window);
-        self.unspent.add(received, 1, window);
+        self.in_window.add(received, window);
+        self.unspent.add(received, window);
         if self.in_window.total >= count {
             self.full_at = received;
         }
@@ -125,7 +126,10 @@ impl CountWatch {
     /// Called when the service is heard from, since a dead service logs no errors either.
     pub fn settle(&mut self, rule: &Rule, heard: Time) -> Option<Finding> {
         let window = rule.settings.window();
-        self.firing.take_if(|_| heard.since(self.full_at) >= window)?;
+        if self.firing.is_none() || heard.since(self.full_at) < window {
+            return None;
+        }
+        self.firing = None;
         let summary = format!("quiet for {}", duration_text(window));
         Some(rule.finding(&self.condition, false, heard, heard, summary))
     }
@@ -150,7 +154,9 @@ impl CountWatch {
         check: &Check,
         now: Time,
     ) -> Reading {
-        let (window, since, hold) = (rule.settings.window(), check.since, check.hold);
+        let window = rule.settings.window();
+        let since = check.since;
+        let hold = check.hold;
         // Errors that came a minute apart are not shown gone by ten quiet seconds.
         let match_gap = watch.and_then(|watch| watch.matched.gap()).unwrap_or_default().min(window);
         let mut reading = Reading::blank(condition, service.gap().unwrap_or_default().max(match_gap));
@@ -193,7 +199,7 @@ mod tests {
             for _ in 0..400 {
                 now = now + Duration::from_millis(random.u64(..10_u64.pow(1 + seed as u32 % 4)));
                 times.push(now);
-                tally.add(now, 1, window);
+                tally.add(now, window);
                 let within = |span| times.iter().filter(|time| now.since(**time) < span).count() as u64;
                 assert!((within(window)..=within(window + window / SLOTS)).contains(&tally.total), "seed {seed}");
                 assert!(tally.slots.len() <= SLOTS as usize + 2, "seed {seed}");

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Reporter;
-use super::concerns::{Question, Raised, Sighting};
+use super::concerns::{ConcernReport, Question, Raised};
 use crate::domain::{
     About, Bucket, Concern, Deploy, DeployVerdict, Mark, Reading, Scope, Severity, counted, duration_text, seconds_text,
 };
@@ -63,7 +63,9 @@ impl Tracked {
     }
 
     fn decide(&mut self, verdict: DeployVerdict, measured: String, now: Time) -> Deploy {
-        (self.deploy.verdict, self.deploy.measured, self.deploy.judged_at) = (verdict, measured, Some(now));
+        self.deploy.verdict = verdict;
+        self.deploy.measured = measured;
+        self.deploy.judged_at = Some(now);
         self.deploy.clone()
     }
 
@@ -82,8 +84,13 @@ impl Tracked {
             }
             Some((name, track)) => trial.narrow(Cohort::Version(name.clone()), std::iter::once(track)),
             None if trial.cohort == Cohort::All && new_instances.peek().is_some() => {
-                // Nothing says which version an instance's earlier requests were of.
-                trial.narrow(Cohort::InstancesSince(self.began), new_instances.filter(|_| versions.is_empty()));
+                let cohort = Cohort::InstancesSince(self.began);
+                if versions.is_empty() {
+                    trial.narrow(cohort, new_instances);
+                } else {
+                    // Nothing says which version an instance's earlier requests were of.
+                    trial.narrow(cohort, std::iter::empty());
+                }
             }
             None => return,
         }
@@ -92,14 +99,17 @@ impl Tracked {
 
     /// Why it has failed, if it was taken back while its requests failed.
     fn bad_end(&self, requests: &Requests) -> Option<String> {
-        let (_, source) = requests.leading().filter(|_| self.excused.is_none())?;
+        if self.excused.is_some() {
+            return None;
+        }
+        let (_, source) = requests.leading()?;
         let trial = source.trials.get(&self.began)?;
         let last = trial.last_failures(&source.whole)?;
         Some(format!("when it was taken back, {}; before it, {}", figures(&last, true), figures(&trial.before, false)))
     }
 
-    /// `Pending` comes with why it is neither of the others yet.
-    fn weigh(&mut self, requests: &Requests) -> (DeployVerdict, String) {
+    /// `Pending` comes with why it is neither of the others. With `is_overdue`, it will not be weighed again.
+    fn weigh(&mut self, requests: &Requests, is_overdue: bool) -> (DeployVerdict, String) {
         let waiting = |why: String| (DeployVerdict::Pending, why);
         let leading = requests.leading().filter(|(_, source)| source.shows_harm);
         let Some((source, trial)) = leading.and_then(|(_, source)| Some((source, source.trials.get(&self.began)?)))
@@ -114,13 +124,15 @@ impl Tracked {
         if let Some(harm) = trial.harm().filter(|harm| harm.ended.is_none()) {
             let failing_calls = requests.harmed_calls().find(|(_, track)| track.is_harmed());
             let is_late = trial.age_at(harm.onset) >= SERVED_WELL && !trial.has_a_control(harm, &source.whole);
-            if let Some((calls, _)) = failing_calls.filter(|_| is_late) {
+            if is_late && let Some((calls, _)) = failing_calls {
                 self.excused = Some((harm.onset, calls.to_string()));
             }
             // The calls may be seen to recover a little sooner than the requests.
             return match self.excused.as_ref().filter(|(onset, _)| *onset == harm.onset) {
                 Some((_, calls)) => waiting(format!("it served well until its {calls} began to fail")),
-                None => (DeployVerdict::Fail, harm.summary(&Scope::Whole).replace("; usually", "; before it,")),
+                None => {
+                    (DeployVerdict::Fail, format!("{}; before it, {}", harm.brief(&Scope::Whole), harm.usual_text()))
+                }
             };
         }
         if trial.has_left(&source.whole) {
@@ -128,8 +140,8 @@ impl Tracked {
                 .bad_end(requests)
                 .map_or(waiting("it has stopped serving".into()), |why| (DeployVerdict::Fail, why));
         }
-        let (served, observed) =
-            (trial.served(), if trial.cohort == Cohort::All { OBSERVED_BLINDLY } else { OBSERVED });
+        let served = trial.served();
+        let observed = if trial.cohort == Cohort::All { OBSERVED_BLINDLY } else { OBSERVED };
         let compared = format!("{}; before it, {}", figures(&served, true), figures(&trial.before, false));
         match source.harmed().find(|(_, track)| track.is_harmed()) {
             Some((scope, _)) => waiting(format!("{scope} suffer, and nothing shows that it is why: {compared}")),
@@ -145,7 +157,8 @@ impl Tracked {
             }
             None if trial.age() >= observed && trial.is_sound() => (DeployVerdict::Pass, compared),
             None => {
-                waiting(format!("its requests do not yet show that it is as good, or that it is worse: {compared}"))
+                let not = if is_overdue { "not" } else { "not yet" };
+                waiting(format!("its requests do {not} show that it is as good, or that it is worse: {compared}"))
             }
         }
     }
@@ -156,14 +169,14 @@ impl Tracked {
             return Raised::clear(&mut self.raised, reporter);
         };
         self.last_bad = harm.seen_at;
-        let sighting = Sighting {
+        let report = ConcernReport {
             about: self.about(),
             summary: format!("the deploy of {} has failed: {}", self.deploy.version, self.deploy.measured),
             severity: Severity::Medium,
             since: crate::domain::bucket_start(harm.onset).min(reporter.now),
             seen_at: harm.seen_at,
         };
-        Raised::tell(&mut self.raised, sighting, reporter);
+        Raised::raise(&mut self.raised, report, reporter);
     }
 
     fn about(&self) -> About {
@@ -208,25 +221,22 @@ impl Deploys {
     /// Takes a change, which may be a deploy: from a forge, from the cluster, or marked.
     pub fn hear(&mut self, batch: &Batch, record: &Record, model: &mut ServiceModel) {
         let attribute = |key| record.attributes.text(key);
-        let (status, now) = (attribute("status").unwrap_or_default(), batch.received);
+        let status = attribute("status").unwrap_or_default();
+        let now = batch.received;
         if batch.kind != Kind::Change || record.name != "deploy" || !["", "running", "success"].contains(&&*status) {
             return;
         }
         let name = ["version", "commit", "images"].into_iter().find_map(attribute).unwrap_or_default();
         let name = clip(&name, Mark::MAX_VERSION_BYTES);
         let is_the_same = |latest: &Tracked| {
-            let (is_recent, is_repeated) =
-                (now.since(latest.began) < ONE_DEPLOY, latest.announced_by.iter().any(|it| it == batch.source));
-            match latest.deploy.is_called(name) {
-                true if latest.is_pending() => true,
-                true => is_recent && (!is_repeated || status == "success"),
-                // Whoever announces a deploy before it runs must not be given the verdict on an earlier one.
-                false => {
-                    !is_repeated
-                        && ((latest.is_pending() && latest.reports_since.is_none())
-                            || (is_recent && status == "success"))
-                }
+            let is_recent = now.since(latest.began) < ONE_DEPLOY;
+            let is_repeated = latest.announced_by.iter().any(|it| it == batch.source);
+            if latest.deploy.is_called(name) {
+                return latest.is_pending() || (is_recent && (!is_repeated || status == "success"));
             }
+            // Whoever announces a deploy before it runs must not be given the verdict on an earlier one.
+            !is_repeated
+                && ((latest.is_pending() && latest.reports_since.is_none()) || (is_recent && status == "success"))
         };
         if !self.all.back().is_some_and(is_the_same) {
             let others = model.instances.versions.iter().filter(|(version, _)| *version != name);
@@ -260,14 +270,24 @@ impl Deploys {
                 .retain(|id, _| *id == began || self.all.iter().any(|it| it.began == *id && it.raised.is_some()));
         }
         let deploy = Deploy { version: version.into(), previous, began_at: Some(began), ..Deploy::default() };
-        let (announced_by, reports_since, excused, raised, last_bad) = Default::default();
-        self.all.push_back(Tracked { deploy, began, announced_by, reports_since, excused, raised, last_bad });
+        self.all.push_back(Tracked {
+            deploy,
+            began,
+            announced_by: Vec::new(),
+            reports_since: None,
+            excused: None,
+            raised: None,
+            last_bad: Time::UNSET,
+        });
     }
 
     /// Nothing more will be learned of the one that is pending.
     pub fn give_up(&mut self, why: &str, now: Time) {
         if let Some(latest) = self.all.back_mut().filter(|latest| latest.is_pending() && self.untold.len() < KEPT) {
-            let measured = [why, &latest.deploy.measured].join("; ").trim_end_matches("; ").to_string();
+            let measured = match latest.deploy.measured.as_str() {
+                "" => why.to_string(),
+                so_far => format!("{why}; {so_far}"),
+            };
             self.untold.push(latest.decide(DeployVerdict::Unknown, measured, now));
         }
     }
@@ -284,17 +304,22 @@ impl Deploys {
         let now = reporter.now;
         for tracked in self.all.iter_mut().filter(|it| it.is_pending() || it.raised.is_some()) {
             if tracked.is_pending() {
-                requests.sources_mut().for_each(|source| tracked.narrow(source, now));
+                for source in requests.sources_mut() {
+                    tracked.narrow(source, now);
+                }
                 let waited = now.since(tracked.reports_since.unwrap_or(tracked.began).max(listening_since));
-                match obstacle(tracked.began).map_or_else(|| tracked.weigh(requests), |why| (DeployVerdict::Fail, why))
-                {
-                    (DeployVerdict::Pending, why) if waited < UNKNOWN_AFTER => tracked.deploy.measured = why,
-                    (DeployVerdict::Pending, why) => {
-                        let measured =
-                            format!("after {}, {}", duration_text(UNKNOWN_AFTER), why.replace("not yet", "not"));
-                        self.untold.push(tracked.decide(DeployVerdict::Unknown, measured, now));
-                    }
-                    (verdict, measured) => self.untold.push(tracked.decide(verdict, measured, now)),
+                let is_overdue = waited >= UNKNOWN_AFTER;
+                let (verdict, measured) = match obstacle(tracked.began) {
+                    Some(why) => (DeployVerdict::Fail, why),
+                    None => tracked.weigh(requests, is_overdue),
+                };
+                if verdict != DeployVerdict::Pending {
+                    self.untold.push(tracked.decide(verdict, measured, now));
+                } else if is_overdue {
+                    let measured = format!("after {}, {measured}", duration_text(UNKNOWN_AFTER));
+                    self.untold.push(tracked.decide(DeployVerdict::Unknown, measured, now));
+                } else {
+                    tracked.deploy.measured = measured;
                 }
             }
             if tracked.deploy.verdict == DeployVerdict::Fail {
@@ -302,7 +327,9 @@ impl Deploys {
                 tracked.follow_failure(trial, reporter);
             }
             if !tracked.is_pending() && tracked.raised.is_none() {
-                requests.sources_mut().for_each(|source| drop(source.trials.remove(&tracked.began)));
+                for source in requests.sources_mut() {
+                    source.trials.remove(&tracked.began);
+                }
             }
         }
     }

@@ -29,8 +29,15 @@ pub struct LevelWatch {
 
 impl LevelWatch {
     pub fn new(condition: Condition) -> LevelWatch {
-        let (heard, sampler) = Default::default();
-        LevelWatch { condition, heard, sampler, firing: None, value: None, breached_from: None, healthy_from: None }
+        LevelWatch {
+            condition,
+            heard: Cadence::default(),
+            sampler: Sampler::default(),
+            firing: None,
+            value: None,
+            breached_from: None,
+            healthy_from: None,
+        }
     }
 
     pub fn observe(&mut self, rule: &Rule, record: &Record, received: Time) -> Option<Finding> {
@@ -93,8 +100,14 @@ impl LevelWatch {
             None if excess > 0.0 => RuleState::Pending,
             None => RuleState::Healthy,
         };
-        let (service, series) = (self.condition.service.clone(), self.condition.series.clone());
-        Some(RuleValue { service, series, state, value, excess, heard: self.heard.last })
+        Some(RuleValue {
+            service: self.condition.service.clone(),
+            series: self.condition.series.clone(),
+            state,
+            value,
+            excess,
+            heard: self.heard.last,
+        })
     }
 
     /// Whether it fired, and its service has long gone on without it.
@@ -162,8 +175,8 @@ impl LevelWatch {
             instances.iter().filter(|watch| !is_added(watch)).map(|watch| watch.healthy_from).collect();
         if instances.iter().any(|watch| watch.firing.is_some() && !watch.heard.is_stale(now)) {
             reading.standing = Standing::Firing;
-        } else if let Some(healthy_from) =
-            healthy_from.filter(|_| instances.iter().any(|watch| watch.heard.last > check.fault_at))
+        } else if let Some(healthy_from) = healthy_from
+            && instances.iter().any(|watch| watch.heard.last > check.fault_at)
         {
             reading.standing = Standing::Clear;
             reading.healthy_since = reading.last_sample.map(|_| healthy_from.into_iter().fold(since, Time::max));

@@ -82,8 +82,13 @@ impl ObjectiveSettings {
     }
 
     fn status(&self, name: &str, service: ServiceId) -> ObjectiveStatus {
-        let (name, objective, period) = (name.into(), self.objective, self.period);
-        ObjectiveStatus { name, service, objective, period, ..ObjectiveStatus::default() }
+        ObjectiveStatus {
+            name: name.into(),
+            service,
+            objective: self.objective,
+            period: self.period,
+            ..ObjectiveStatus::default()
+        }
     }
 }
 
@@ -128,7 +133,10 @@ struct Counts(VecDeque<(u32, f64, f64)>);
 impl Counts {
     fn add(&mut self, period: u32, (count, bad): (f64, f64), oldest: u32) {
         match self.0.back_mut() {
-            Some(last) if last.0 >= period => (last.1, last.2) = (last.1 + count, last.2 + bad),
+            Some(last) if last.0 >= period => {
+                last.1 += count;
+                last.2 += bad;
+            }
             _ if count > 0.0 => self.0.push_back((period, count, bad)),
             _ => {}
         }
@@ -162,8 +170,13 @@ struct Ledger {
 pub struct Ledgers(BTreeMap<String, Ledger>);
 
 fn condition(name: &str, service: &ServiceId) -> Condition {
-    let (rule, series) = (Condition::BURN.into(), format!("the burn of the objective {name}"));
-    Condition { origin: Origin::Rule, rule, service: service.clone(), group: name.into(), series }
+    Condition {
+        origin: Origin::Rule,
+        rule: Condition::BURN.into(),
+        service: service.clone(),
+        group: name.into(),
+        series: format!("the burn of the objective {name}"),
+    }
 }
 
 impl Ledger {
@@ -190,7 +203,8 @@ impl Ledger {
                 self.burned_until = bucket_start(bucket + 1).min(now);
                 break;
             }
-            (count, bad) = (count + own_count, bad + own_bad);
+            count += own_count;
+            bad += own_bad;
         }
         let (all, all_bad) = self.within(BURNS[0].short * 2, now);
         self.has_stopped = count * all_bad >= LEAST_BAD * all && now.since(self.burned_until) >= INTERVAL;
@@ -208,15 +222,23 @@ impl Ledger {
         let is_over = self.has_stopped && (self.firing.is_none() || now.since(self.burned_until) >= OVER_AFTER);
         // Until the longer windows have had their time, they cannot keep a burn that has eased off.
         let has_eased = self.firing.is_some() && self.burn(BURNS[0].short, objective, now) >= BURNS[1].rate;
-        let burn = BURNS.iter().find(is_met).or(BURNS.last().filter(|_| has_eased)).filter(|_| !is_over);
+        let burn = match BURNS.iter().find(is_met) {
+            _ if is_over => None,
+            None if has_eased => BURNS.last(),
+            met => met,
+        };
         let finding =
             |is_firing| Finding::new(condition(name, reporter.service), is_firing, now, reporter.settings.cooldown);
         let Some(burn) = burn else {
             let ending = if self.within(BURNS[1].short, now).0 > 0.0 { Ending::Recovered } else { Ending::Unreported };
-            return reporter.out.extend(self.firing.take().map(|_| Finding { ending, ..finding(false) }));
+            if self.firing.take().is_some() {
+                reporter.out.push(Finding { ending, ..finding(false) });
+            }
+            return;
         };
         if self.firing.is_none_or(|firing| self.burned_until > firing.told) && Firing::raise(&mut self.firing, now) {
-            let (rate, window) = (self.burn(burn.long, objective, now), burn.long.min(now.since(self.began)));
+            let rate = self.burn(burn.long, objective, now);
+            let window = burn.long.min(now.since(self.began));
             let brief = format!("the objective {name} burns its budget {rate:.0} times too fast");
             let summary = format!(
                 "{brief}: {}% of requests were bad in the last {}, and {}% may be; {:.0}% of the budget is left",
@@ -233,18 +255,22 @@ impl Ledger {
 
 impl Ledgers {
     pub fn judge(&mut self, objectives: &Objectives, requests: &mut Requests, reporter: &mut Reporter) {
-        let (now, service) = (reporter.now, reporter.service);
+        let now = reporter.now;
+        let service = reporter.service;
         let is_counted = |name: &String, ledger: &Ledger| {
             objectives
                 .of(service)
                 .any(|(it, _)| it.name == *name && (it.operation.clone(), it.slower_than) == ledger.counts_by)
         };
         for (name, ledger) in self.0.extract_if(.., |name, ledger| !is_counted(name, ledger)) {
-            let ended = Finding::new(condition(&name, service), false, now, reporter.settings.cooldown);
-            reporter.out.extend(ledger.firing.map(|_| Finding { ending: Ending::Unreported, ..ended }));
+            if ledger.firing.is_some() {
+                let ended = Finding::new(condition(&name, service), false, now, reporter.settings.cooldown);
+                reporter.out.push(Finding { ending: Ending::Unreported, ..ended });
+            }
         }
         for (meter, objective) in objectives.of(service) {
-            let (sums, bucket) = (requests.take_metered(meter), bucket_of(now));
+            let sums = requests.take_metered(meter);
+            let bucket = bucket_of(now);
             if sums.0 > 0.0 && !self.0.contains_key(&meter.name) {
                 let counts_by = (meter.operation.clone(), meter.slower_than);
                 self.0.insert(meter.name.clone(), Ledger { counts_by, began: now, ..Ledger::default() });
@@ -287,7 +313,7 @@ impl Ledgers {
         let is_a_memory = ledger.has_stopped && reading.standing == Standing::Firing;
         Some(Reading {
             standing: if is_a_memory { Standing::Unknown } else { reading.standing },
-            healthy_since: reading.healthy_since.filter(|_| ledger.has_stopped || ledger.firing.is_none()),
+            healthy_since: if ledger.has_stopped || ledger.firing.is_none() { reading.healthy_since } else { None },
             verify_within: BURNS[0].short,
             ..reading
         })

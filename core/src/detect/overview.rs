@@ -25,7 +25,8 @@ impl Detector {
                 calls.iter().filter(|it| it.caller == service.name).map(|it| it.callee.clone()).collect();
             dependencies.sort();
             dependencies.dedup();
-            let (known, now) = (&memory.model.instances, self.memory.now);
+            let known = &memory.model.instances;
+            let now = self.memory.now;
             let is_there = |heard: Time| memory.heard.last.since(heard) <= LATELY * 2;
             let instances = known.all.iter().filter(|(_, instance)| is_there(instance.last_heard));
             ServiceOverview {
@@ -68,7 +69,8 @@ fn figures(channel: &Channel, source: &Source, now: Time) -> RequestFigures {
 }
 
 fn measures(memory: &ServiceMemory, now: Time) -> Vec<MeasureOverview> {
-    let (requests, mut all) = (&memory.model.requests, Vec::new());
+    let requests = &memory.model.requests;
+    let mut all = Vec::new();
     for (channel, source) in requests.judged() {
         for (scope, track) in source.tracks().filter(|(_, track)| now.since(track.last_heard) < LATELY * 30) {
             all.extend(
@@ -88,7 +90,8 @@ fn measures(memory: &ServiceMemory, now: Time) -> Vec<MeasureOverview> {
 }
 
 fn of_requests(channel: &Channel, scope: &Scope, track: &Track, symptom: Symptom, now: Time) -> MeasureOverview {
-    let (tally, usual) = (track.since(bucket_of(now - LATELY)), track.usual_for(symptom));
+    let tally = track.since(bucket_of(now - LATELY));
+    let usual = track.usual_for(symptom);
     let state = match usual {
         _ if track.harms().any(|(other, harm)| other == symptom && harm.ended.is_none()) => MeasureState::Firing,
         Some(_) => MeasureState::Normal,
@@ -103,7 +106,9 @@ fn of_requests(channel: &Channel, scope: &Scope, track: &Track, symptom: Symptom
 }
 
 fn of_series(series: &Series, memory: &ServiceMemory) -> MeasureOverview {
-    let (name, measure, normal) = (series.key.to_string(), &series.measure, &series.baseline.normal);
+    let name = series.key.to_string();
+    let measure = &series.measure;
+    let normal = &series.baseline.normal;
     let state = match measure.purpose {
         _ if [BuiltIn::Metric, BuiltIn::Climb].iter().any(|rule| memory.alarms.is_firing(*rule, &name)) => {
             MeasureState::Firing

@@ -77,6 +77,12 @@ impl RuleSettings {
         }
     }
 
+    /// The kind of Signal that it reads, stated or implied. `None` for any.
+    pub fn wanted_kind(&self) -> Option<Kind> {
+        let implied = if self.metric.is_some() { Some(Kind::Metric) } else { self.log.as_ref().map(|_| Kind::Log) };
+        self.kind.or(implied)
+    }
+
     pub fn count(&self) -> u32 {
         self.count.unwrap_or(1)
     }
@@ -110,10 +116,7 @@ pub struct Rule {
 
 impl Rule {
     pub fn admits_kind(&self, kind: Kind) -> bool {
-        let settings = &self.settings;
-        let implied =
-            if settings.metric.is_some() { Some(Kind::Metric) } else { settings.log.as_ref().map(|_| Kind::Log) };
-        settings.kind.or(implied).is_none_or(|wanted| wanted == kind)
+        self.settings.wanted_kind().is_none_or(|wanted| wanted == kind)
     }
 
     pub fn admits_batch(&self, batch: &Batch) -> bool {

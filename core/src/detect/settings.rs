@@ -64,7 +64,6 @@ pub struct AnomalySettings {
 
 impl Default for AnomalySettings {
     fn default() -> Self {
-        let (ignore_metrics, ignore_services) = Default::default();
         AnomalySettings {
             enabled: true,
             metrics: true,
@@ -82,8 +81,8 @@ impl Default for AnomalySettings {
             cluster: true,
             deploys: true,
             min_history: Duration::from_secs(86_400),
-            ignore_metrics,
-            ignore_services,
+            ignore_metrics: Globs::default(),
+            ignore_services: Globs::default(),
         }
     }
 }

@@ -124,11 +124,13 @@ impl<'b> Ages<'b> {
         if !record.start.is_unset() {
             record.start = shifted(record.start);
         }
-        match self.is_near(record.time) {
-            false => Freshness::Old,
+        if !self.is_near(record.time) {
+            Freshness::Old
+        } else if seconds < 0 {
             // A pipeline that lags steadily looks just like a slow clock. None runs ahead.
-            true if seconds < 0 => Freshness::Doubtful(Doubt::Offset(seconds)),
-            true => Freshness::Fresh,
+            Freshness::Doubtful(Doubt::Offset(seconds))
+        } else {
+            Freshness::Fresh
         }
     }
 }
@@ -145,7 +147,8 @@ impl Skew {
             let lasted = received.since(offset.began);
             // A backlog that is sent faster than it was written gains on us.
             let keeps_step = (seconds - offset.seconds).unsigned_abs() <= lasted.as_secs() / 5;
-            (offset.last, offset.batches) = (received, offset.batches.saturating_add(1));
+            offset.last = received;
+            offset.batches = offset.batches.saturating_add(1);
             offset.is_steady |= keeps_step && lasted >= STEADY_AFTER && offset.batches >= STEADY_BATCHES;
             return offset.is_steady.then_some(offset.seconds);
         }

@@ -72,8 +72,12 @@ impl Detector {
 
     fn rule_status(&self, rule: &Rule) -> RuleStatus {
         let values = self.memory.services.values().flat_map(|memory| memory.watches.values(rule, self.memory.now));
-        let (name, threshold) = (rule.name.clone(), threshold_text(rule));
-        let mut status = RuleStatus { name, threshold, values: values.collect(), ..RuleStatus::default() };
+        let mut status = RuleStatus {
+            name: rule.name.clone(),
+            threshold: threshold_text(rule),
+            values: values.collect(),
+            ..RuleStatus::default()
+        };
         status.settle();
         status
     }
@@ -98,7 +102,7 @@ impl Detector {
     /// `None` if Signals of its kind come from its services, and none has matched.
     fn why_nothing_to_count(&self, rule: &Rule) -> Option<NoData> {
         let settings = &rule.settings;
-        let kind = settings.kind.or(settings.log.as_ref().map(|_| Kind::Log));
+        let kind = settings.wanted_kind();
         let senders =
             self.memory.services.iter().filter(|(_, memory)| {
                 memory.kinds_heard.iter().any(|(heard, _)| kind.is_none_or(|kind| kind == heard))

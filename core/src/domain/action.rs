@@ -95,7 +95,9 @@ impl Effect {
             Effect::Cluster(change) => change.hide_values(),
             Effect::Forge(change) => {
                 if let super::ForgeChange::OpenPullRequest { files, .. } = &mut **change {
-                    files.iter_mut().filter_map(|file| file.after.as_mut()).for_each(|text| *text = "[hidden]".into());
+                    for text in files.iter_mut().filter_map(|file| file.after.as_mut()) {
+                        *text = "[hidden]".into();
+                    }
                 }
             }
             Effect::Command { .. }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 use crate::signal::words;
-pub use change::{ClusterChange, Precondition};
+pub use change::{ClusterChange, LostValue, Precondition};
 
 words!(
     #[derive(PartialOrd, Ord)]
@@ -95,20 +95,30 @@ impl Workload {
     }
 }
 
-impl TryFrom<String> for Workload {
-    type Error = String;
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum ParseWorkloadError {
+    #[error("expected NAMESPACE/NAME or NAMESPACE/KIND/NAME")]
+    WrongShape,
+    #[error("the kind is deployment, statefulset, daemonset or cronjob, not `{0}`")]
+    UnknownKind(String),
+    #[error("`{0}` is no Kubernetes name")]
+    BadName(String),
+}
 
-    fn try_from(text: String) -> Result<Workload, String> {
+impl TryFrom<String> for Workload {
+    type Error = ParseWorkloadError;
+
+    fn try_from(text: String) -> Result<Workload, ParseWorkloadError> {
         let (namespace, kind, name) = match text.split('/').collect::<Vec<_>>()[..] {
             [namespace, name] => (namespace, "deployment", name),
             [namespace, kind, name] => (namespace, kind, name),
-            _ => return Err("expected NAMESPACE/NAME or NAMESPACE/KIND/NAME".into()),
+            _ => return Err(ParseWorkloadError::WrongShape),
         };
         let Some(kind) = ObjectKind::WORKLOADS.into_iter().find(|it| it.as_str().eq_ignore_ascii_case(kind)) else {
-            return Err(format!("the kind is deployment, statefulset, daemonset or cronjob, not `{kind}`"));
+            return Err(ParseWorkloadError::UnknownKind(kind.into()));
         };
         match [namespace, name].into_iter().find(|part| !is_object_name(part)) {
-            Some(part) => Err(format!("`{part}` is no Kubernetes name")),
+            Some(part) => Err(ParseWorkloadError::BadName(part.into())),
             None => Ok(Workload { namespace: namespace.into(), kind, name: name.into() }),
         }
     }

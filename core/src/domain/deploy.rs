@@ -1,9 +1,10 @@
 //! A deploy, and the verdict on it.
 
+use anyhow::ensure;
 use serde::{Deserialize, Serialize};
 
 use super::incident::service_fields;
-use super::{Draft, EventData};
+use super::{Draft, EventData, FieldError, one_line};
 use crate::signal::{Kind, Place, Redactor, ServiceId, Signal, Time, words};
 
 words!(DeployVerdict { #[default] Pending = "pending", Pass = "pass", Fail = "fail", Unknown = "unknown" });
@@ -66,7 +67,7 @@ impl Mark {
     const MAX_NAME_BYTES: usize = 256;
 
     /// Reads and redacts one. An error names the field at fault.
-    pub fn read(bytes: &[u8], redactor: &Redactor) -> Result<Mark, String> {
+    pub fn read(bytes: &[u8], redactor: &Redactor) -> anyhow::Result<Mark> {
         let mut mark: Mark = crate::signal::from_json(bytes, redactor)?;
         for (field, text, most) in [
             ("service", &mut mark.service, Self::MAX_NAME_BYTES),
@@ -75,14 +76,10 @@ impl Mark {
             ("cluster", &mut mark.cluster, Self::MAX_NAME_BYTES),
             ("namespace", &mut mark.namespace, Self::MAX_NAME_BYTES),
         ] {
-            if text.len() > most || text.trim().contains(char::is_control) {
-                return Err(format!("{field}: must be one line of {most} bytes at most"));
-            }
-            if text.trim().is_empty() && ["service", "version"].contains(&field) {
-                return Err(format!("{field}: must not be empty"));
-            }
-            *text =
-                if field == "version" { redactor.text(text.trim()) } else { redactor.identifier(text.trim()) }.into();
+            let line = one_line(field, text, most)?;
+            let is_required = matches!(field, "service" | "version");
+            ensure!(!(is_required && line.is_empty()), FieldError::Empty { field });
+            *text = if field == "version" { redactor.text(line) } else { redactor.identifier(line) }.into();
         }
         Ok(mark)
     }

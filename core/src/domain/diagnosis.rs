@@ -111,7 +111,10 @@ impl Suspect {
 
     /// The one instance that ails, unless it is the only one of a version that does.
     pub fn ailing_instance(&self) -> Option<&String> {
-        self.only.instance.as_ref().filter(|_| self.only.version.is_none() && self.cause != Cause::Change)
+        if self.only.version.is_some() || self.cause == Cause::Change {
+            return None;
+        }
+        self.only.instance.as_ref()
     }
 
     pub fn score_of(weight: f64) -> f64 {

@@ -35,8 +35,8 @@ pub fn telling_words(text: &str) -> BTreeSet<String> {
 
 impl Signature {
     pub fn of(incident: &Incident) -> Signature {
-        let suspects = incident.diagnosis.iter().flat_map(|diagnosis| &diagnosis.suspects);
-        let own = suspects.into_iter().find(|suspect| suspect.service == incident.service.name);
+        let mut suspects = incident.diagnosis.iter().flat_map(|diagnosis| &diagnosis.suspects);
+        let own = suspects.find(|suspect| suspect.service == incident.service.name);
         let clues = own.iter().flat_map(|suspect| &suspect.evidence).take(3).map(|clue| clue.summary.as_str());
         let text = [incident.summary.as_str()].into_iter().chain(clues).collect::<Vec<_>>().join("; ");
         Signature {
@@ -91,17 +91,12 @@ impl Episode {
     pub fn of(incident: &Incident) -> Episode {
         let steps = incident.attempts.iter().enumerate().map(|(index, attempt)| {
             let TrackRecord { good, bad } = TrackRecord::of(incident, index);
-            let (tool, target, rejected) = (
-                attempt.proposal.tool.clone(),
-                attempt.proposal.target.name.clone(),
-                attempt.proposal.rejected.clone(),
-            );
             EpisodeStep {
-                tool,
-                target,
+                tool: attempt.proposal.tool.clone(),
+                target: attempt.proposal.target.name.clone(),
                 outcome: attempt.outcome(),
                 quality: (0.5 + good) / (1.0 + good + bad),
-                rejected,
+                rejected: attempt.proposal.rejected.clone(),
             }
         });
         let resolved_by = incident.state.resolution().map(|resolution| resolution.by);
@@ -155,7 +150,7 @@ impl TrackRecord {
 
     /// One attempt's part. A rating is about the last attempt, and a person's word weighs more than a measurement.
     pub fn of(incident: &Incident, index: usize) -> TrackRecord {
-        let rating = incident.rating.filter(|_| index + 1 == incident.attempts.len());
+        let rating = if index + 1 == incident.attempts.len() { incident.rating } else { None };
         let (good, bad) = match (incident.attempts.get(index).and_then(Attempt::outcome), rating) {
             (_, Some(Rating::Correct)) => (2.0, 0.0),
             (_, Some(Rating::Partial)) => (0.5, 0.5),

@@ -41,7 +41,7 @@ pub struct Plot {
 
 impl Exhibits {
     pub fn of(incident: &Incident, diagnosis: &Diagnosis, evidence: &Evidence) -> Exhibits {
-        let sources = Sources::new(evidence);
+        let sources = PlotSources::new(evidence);
         let mut conditions: Vec<&Watched> = incident.conditions.iter().collect();
         conditions.sort_by_key(|watched| watched.began_at);
         let fired = conditions.into_iter().filter_map(|watched| sources.behind_condition(watched));
@@ -50,13 +50,17 @@ impl Exhibits {
         let clues = suspects.flat_map(|suspect| suspect.evidence.iter().map(move |clue| (&suspect.service, clue)));
         let clues = clues.filter_map(|(service, clue)| sources.behind_clue(service, clue));
         let mut exhibits = Exhibits { plots: Vec::new(), calls: calls_near(incident, diagnosis, &evidence.calls) };
-        fired.take(MAX_CONDITION_PLOTS).chain(clues).for_each(|plot| exhibits.add(plot));
+        for plot in fired.take(MAX_CONDITION_PLOTS).chain(clues) {
+            exhibits.add(plot);
+        }
         exhibits
     }
 
     /// Joins later points on, and keeps the early ones.
     pub fn extend(&mut self, later: Exhibits) {
-        later.plots.into_iter().for_each(|plot| self.add(plot));
+        for plot in later.plots {
+            self.add(plot);
+        }
         for call in later.calls {
             if self.calls.len() < MAX_CALLS && !self.calls.contains(&call) {
                 self.calls.push(call);
@@ -86,7 +90,8 @@ impl Plot {
         let in_order: BTreeMap<u32, f32> = points.filter(|point| point.1.is_finite()).collect();
         let mut points: Vec<_> = in_order.into_iter().collect();
         thin(&mut points);
-        let (service, title) = (clip(service, MAX_NAME_BYTES).into(), clip(title, MAX_TITLE_BYTES).into());
+        let service = clip(service, MAX_NAME_BYTES).into();
+        let title = clip(title, MAX_TITLE_BYTES).into();
         (!points.is_empty()).then_some(Plot { service, title, onset, points })
     }
 }
@@ -128,39 +133,46 @@ fn calls_near(incident: &Incident, diagnosis: &Diagnosis, calls: &[Call]) -> Vec
 }
 
 #[derive(Clone, Copy)]
-enum Measure {
+enum SpanFigure {
     Count,
     Failures,
     OwnTime,
 }
 
-struct Sources<'e> {
+struct PlotSources<'e> {
     evidence: &'e Evidence,
     /// The buckets in which anything was heard. In these, a count that is missing is zero.
     heard: Vec<Bucket>,
 }
 
-impl<'e> Sources<'e> {
-    fn new(evidence: &'e Evidence) -> Sources<'e> {
+impl<'e> PlotSources<'e> {
+    fn new(evidence: &'e Evidence) -> PlotSources<'e> {
         let of_spans = evidence.spans.iter().flat_map(|table| table.buckets.iter().map(|(bucket, _)| *bucket));
         let of_logs = evidence.logs.iter().flat_map(|table| table.buckets.iter().map(|(bucket, _)| *bucket));
         let of_series = evidence.series.iter().filter_map(|series| Some(series.points.last()?.0 / BUCKET as u32));
         // Collecting them straight into a tree would first sort millions of repeats.
         let mut distinct = foldhash::HashSet::default();
-        of_spans.chain(of_logs).chain(of_series).for_each(|bucket| _ = distinct.insert(bucket));
+        for bucket in of_spans.chain(of_logs).chain(of_series) {
+            distinct.insert(bucket);
+        }
         let heard: BTreeSet<Bucket> = distinct.into_iter().collect();
         let oldest = heard.last().map_or(0, |newest| newest.saturating_sub(MAX_BUCKETS));
-        Sources { evidence, heard: heard.range(oldest..).copied().collect() }
+        PlotSources { evidence, heard: heard.range(oldest..).copied().collect() }
     }
 
     fn behind_condition(&self, watched: &Watched) -> Option<Plot> {
-        let (condition, onset) = (&watched.condition, watched.began_at);
-        let (service, name) = (condition.service.name.as_str(), condition.series.as_str());
+        let condition = &watched.condition;
+        let onset = watched.began_at;
+        let service = condition.service.name.as_str();
+        let name = condition.series.as_str();
         if name.is_empty() {
+            if condition.origin != Origin::Rule {
+                return None;
+            }
             // A log rule does not say which lines it counted.
             let errors = self.evidence.logs.iter().filter(|table| table.service == service && table.is_error);
             let newest = errors.max_by_key(|table| table.buckets.last().copied());
-            return self.lines(newest.filter(|_| condition.origin == Origin::Rule)?, onset);
+            return self.lines(newest?, onset);
         }
         self.series(service, name, onset)
             .or_else(|| self.template(service, name, onset))
@@ -174,9 +186,9 @@ impl<'e> Sources<'e> {
             Kind::Log => self.template(service, &clue.name, clue.onset),
             Kind::Span => {
                 let measure = match clue.cause {
-                    Cause::Errors => Measure::Failures,
-                    Cause::Behaviour => Measure::Count,
-                    _ => Measure::OwnTime,
+                    Cause::Errors => SpanFigure::Failures,
+                    Cause::Behaviour => SpanFigure::Count,
+                    _ => SpanFigure::OwnTime,
                 };
                 let Spans { operation, callee } = clue.spans.as_ref()?;
                 let is_meant = |table: &SpanEvidence| {
@@ -218,15 +230,15 @@ impl<'e> Sources<'e> {
     fn requests(&self, service: &str, name: &str, onset: Time) -> Option<Plot> {
         let harm = self.evidence.harms.iter().find(|harm| harm.service == service && harm.subject == name)?;
         let measure = match harm.symptom {
-            Symptom::Failures => Measure::Failures,
-            Symptom::Slowness => Measure::OwnTime,
-            Symptom::Stop => Measure::Count,
+            Symptom::Failures => SpanFigure::Failures,
+            Symptom::Slowness => SpanFigure::OwnTime,
+            Symptom::Stop => SpanFigure::Count,
         };
         if let Scope::Calls(peer) = &harm.scope {
             let is_to_it = |table: &SpanEvidence| table.service == service && table.callee == *peer;
             return self.spans(service, &harm.scope.to_string(), onset, measure, is_to_it);
         }
-        let what = if matches!(measure, Measure::OwnTime) { "the own time of requests" } else { "requests" };
+        let what = if matches!(measure, SpanFigure::OwnTime) { "the own time of requests" } else { "requests" };
         self.spans(service, what, onset, measure, |table| table.service == service && table.role == SpanRole::Entry)
     }
 
@@ -235,7 +247,7 @@ impl<'e> Sources<'e> {
         service: &str,
         what: &str,
         onset: Time,
-        measure: Measure,
+        measure: SpanFigure,
         is_wanted: impl Fn(&SpanEvidence) -> bool,
     ) -> Option<Plot> {
         let wanted: Vec<&SpanEvidence> = self.evidence.spans.iter().filter(|table| is_wanted(table)).collect();
@@ -248,18 +260,21 @@ impl<'e> Sources<'e> {
         for (bucket, row) in wanted.iter().copied().chain(unanswered).flat_map(|table| &table.buckets) {
             *sums.entry(*bucket).or_default() += *row;
         }
+        if sums.is_empty() {
+            return None;
+        }
         let points = self.points(|bucket| match (sums.get(&bucket), measure) {
-            (row, Measure::Count) => row.map_or(0.0, |row| row.count * A_MINUTE),
-            (Some(row), Measure::Failures) => 100.0 * row.errors / row.count,
-            (Some(row), Measure::OwnTime) => 1e3 * row.typical_seconds(),
+            (row, SpanFigure::Count) => row.map_or(0.0, |row| row.count * A_MINUTE),
+            (Some(row), SpanFigure::Failures) => 100.0 * row.errors / row.count,
+            (Some(row), SpanFigure::OwnTime) => 1e3 * row.typical_seconds(),
             (None, _) => f64::NAN,
         });
         let title = match measure {
-            Measure::Count => format!("{what}, a minute"),
-            Measure::Failures => format!("failures of {what}, in %"),
-            Measure::OwnTime => format!("{what}, in ms"),
+            SpanFigure::Count => format!("{what}, a minute"),
+            SpanFigure::Failures => format!("failures of {what}, in %"),
+            SpanFigure::OwnTime => format!("{what}, in ms"),
         };
-        Plot::new(service, &title, onset, points).filter(|_| !sums.is_empty())
+        Plot::new(service, &title, onset, points)
     }
 
     fn points(&self, value: impl Fn(Bucket) -> f64) -> impl Iterator<Item = (u32, f32)> {

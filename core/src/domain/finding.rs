@@ -144,15 +144,18 @@ impl Finding {
     /// Word of the series that still fires, in place of this one.
     pub fn successor(&self) -> Option<Finding> {
         let series = self.still_firing.clone()?;
-        let (summary, condition) = (format!("{series} still fires"), Condition { series, ..self.condition.clone() });
+        let summary = format!("{series} still fires");
+        let condition = Condition { series, ..self.condition.clone() };
         Some(Finding { condition, summary, firing: true, still_firing: None, ..self.clone() })
     }
 
     /// The same when the same Signals are read again.
     pub fn id(&self) -> String {
         let Condition { origin, rule, service, group, series } = &self.condition;
-        let (firing, time) = (self.firing, self.time.nanos());
-        let (name, Place { environment, cluster, namespace }) = (&service.name, &service.place);
+        let firing = self.firing;
+        let time = self.time.nanos();
+        let name = &service.name;
+        let Place { environment, cluster, namespace } = &service.place;
         let identity =
             format!("{origin}\0{rule}\0{name}\0{environment}\0{group}\0{series}\0{firing}\0{time}{cluster}{namespace}");
         format!("{:032x}", xxhash_rust::xxh3::xxh3_128(identity.as_bytes()))

@@ -47,7 +47,9 @@ impl<'c> Graph<'c> {
 }
 
 fn breadth_first<'c>(edges: &Edges<'c>, start: &'c str) -> Vec<(&'c str, i32)> {
-    let (mut reached, mut seen, mut next) = (vec![(start, 0)], BTreeSet::from([start]), 0);
+    let mut reached = vec![(start, 0)];
+    let mut seen = BTreeSet::from([start]);
+    let mut next = 0;
     while let Some(&(service, distance)) = reached.get(next) {
         reached.extend(
             edges

@@ -4,11 +4,13 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
+use anyhow::ensure;
 use serde::{Deserialize, Serialize};
 
 use super::state::StateFields;
 use super::{
-    Blame, Cause, Condition, Diagnosis, Ending, Origin, Patch, Phase, Proposal, Rating, Severity, State, ToolResult,
+    Blame, Cause, Condition, Diagnosis, Ending, FieldError, Origin, Patch, Phase, Proposal, Rating, Severity, State,
+    ToolResult, one_line,
 };
 use crate::signal::{Place, Redactor, ServiceId, Time, clip, words};
 
@@ -25,11 +27,15 @@ impl fmt::Display for IncidentId {
     }
 }
 
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("an incident's id looks like inc-12")]
+pub struct ParseIncidentIdError;
+
 impl FromStr for IncidentId {
-    type Err = String;
-    fn from_str(text: &str) -> Result<IncidentId, String> {
+    type Err = ParseIncidentIdError;
+    fn from_str(text: &str) -> Result<IncidentId, ParseIncidentIdError> {
         let number = text.trim().to_lowercase().trim_start_matches("inc-").parse();
-        number.map(IncidentId).map_err(|_| "an incident's id looks like inc-12".into())
+        number.map(IncidentId).map_err(|_| ParseIncidentIdError)
     }
 }
 
@@ -40,8 +46,8 @@ impl From<IncidentId> for String {
 }
 
 impl TryFrom<String> for IncidentId {
-    type Error = String;
-    fn try_from(text: String) -> Result<IncidentId, String> {
+    type Error = ParseIncidentIdError;
+    fn try_from(text: String) -> Result<IncidentId, ParseIncidentIdError> {
         text.parse()
     }
 }
@@ -321,10 +327,8 @@ impl Injection {
     }
 
     /// Reads and redacts one. An error names the field at fault.
-    pub fn read(bytes: &[u8], redactor: &Redactor) -> Result<Injection, String> {
-        if bytes.len() > Self::MAX_BYTES {
-            return Err(format!("an injection may be {} bytes at most", Self::MAX_BYTES));
-        }
+    pub fn read(bytes: &[u8], redactor: &Redactor) -> anyhow::Result<Injection> {
+        ensure!(bytes.len() <= Self::MAX_BYTES, "an injection may be {} bytes at most", Self::MAX_BYTES);
         let mut injection: Injection = crate::signal::from_json(bytes, redactor)?;
         let names = [
             ("service", Some(&mut injection.service)),
@@ -335,19 +339,15 @@ impl Injection {
             ("id", injection.id.as_mut()),
         ];
         for (field, name) in names.into_iter().filter_map(|(field, name)| Some((field, name?))) {
-            if name.len() > Self::MAX_NAME_BYTES || name.trim().contains(char::is_control) {
-                return Err(format!("{field}: must be one line of {} bytes at most", Self::MAX_NAME_BYTES));
-            }
+            let line = one_line(field, name, Self::MAX_NAME_BYTES)?;
             let is_free_text = matches!(field, "rule" | "id");
-            *name = if is_free_text { redactor.text(name.trim()) } else { redactor.identifier(name.trim()) }.into();
+            *name = if is_free_text { redactor.text(line) } else { redactor.identifier(line) }.into();
         }
         injection.summary = clip(&redactor.text(injection.summary.trim()), Self::MAX_SUMMARY_BYTES).into();
         injection.rule.take_if(|rule| rule.is_empty());
         injection.id.take_if(|id| id.is_empty());
-        match (injection.service.as_str(), injection.summary.as_str()) {
-            ("", _) => Err("service: must not be empty".into()),
-            (_, "") => Err("summary: must not be empty".into()),
-            _ => Ok(injection),
-        }
+        ensure!(!injection.service.is_empty(), FieldError::Empty { field: "service" });
+        ensure!(!injection.summary.is_empty(), FieldError::Empty { field: "summary" });
+        Ok(injection)
     }
 }

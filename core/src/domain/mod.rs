@@ -54,8 +54,8 @@ pub use forge::*;
 pub use graph::Graph;
 pub use harm::{HarmEvidence, Only, Scope, Symptom};
 pub use incident::{
-    Approval, Attempt, Incident, IncidentId, Injection, Observation, Resolution, ResolvedBy, Verification,
-    VerifyResult, Watched,
+    Approval, Attempt, Incident, IncidentId, Injection, Observation, ParseIncidentIdError, Resolution, ResolvedBy,
+    Verification, VerifyResult, Watched,
 };
 pub use measure::{Form, Means, Measure, Purpose, SeriesKey, Statistic};
 pub use objection::Reason;
@@ -71,7 +71,8 @@ pub use status::{
     BudgetStatus, DetectorStatus, NoData, ObjectiveStatus, RuleState, RuleStatus, RuleValue, ServiceStatus,
 };
 pub use text::{
-    Globs, Problems, Secret, counted, did_you_mean, duration_text, is_plain_name, nearest, number_text, seconds_text,
+    FieldError, Globs, Problems, Secret, counted, did_you_mean, duration_text, is_plain_name, nearest, number_text,
+    one_line, seconds_text,
 };
 pub use title::{MAX_TITLE_CHARS, abridged};
 

@@ -105,9 +105,9 @@ pub struct ToolCall {
 impl ToolCall {
     /// Such as "asked for over MCP".
     pub fn origin_text(&self) -> String {
-        match self.by.as_ref().filter(|_| self.is_a_persons) {
-            Some(person) => format!("asked for by {person}"),
-            None => "asked for over MCP".into(),
+        match &self.by {
+            Some(person) if self.is_a_persons => format!("asked for by {person}"),
+            _ => "asked for over MCP".into(),
         }
     }
 

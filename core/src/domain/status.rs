@@ -149,7 +149,9 @@ impl RuleStatus {
         self.values.sort_by(|a, b| b.state.cmp(&a.state).then(b.excess.total_cmp(&a.excess)));
         self.values.truncate(Self::MAX_VALUES);
         self.state = self.values.first().map_or(self.state, |first| first.state);
-        self.why_no_data.take_if(|_| self.state != RuleState::NoData);
+        if self.state != RuleState::NoData {
+            self.why_no_data = None;
+        }
     }
 }
 

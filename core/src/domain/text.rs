@@ -86,6 +86,23 @@ impl Problems {
     }
 }
 
+/// What is wrong with a field of a request.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum FieldError {
+    #[error("{field}: must be one line of {max_bytes} bytes at most")]
+    NotOneLine { field: &'static str, max_bytes: usize },
+    #[error("{field}: must not be empty")]
+    Empty { field: &'static str },
+}
+
+/// The field's text, trimmed.
+pub fn one_line<'t>(field: &'static str, text: &'t str, max_bytes: usize) -> Result<&'t str, FieldError> {
+    if text.len() > max_bytes || text.trim().contains(char::is_control) {
+        return Err(FieldError::NotOneLine { field, max_bytes });
+    }
+    Ok(text.trim())
+}
+
 /// The candidate most like `word`, if any is like it at all.
 pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = word.to_lowercase();

@@ -22,8 +22,11 @@ pub fn abridged(text: &str, max_chars: usize) -> String {
 impl Incident {
     /// Such as "checkout: 42% of requests fail since 03:12 UTC; likely cause redis".
     pub fn title(&self) -> String {
-        let chief = self.chief_anomaly().filter(|_| self.origin == Origin::Anomaly);
-        let chief = chief.or(self.conditions.first().filter(|_| self.origin == Origin::Rule));
+        let chief = match self.origin {
+            Origin::Anomaly => self.chief_anomaly(),
+            Origin::Rule => self.conditions.first(),
+            _ => None,
+        };
         let service = chief.map_or(&self.service, |chief| &chief.condition.service);
         let who = match service.place.environment.as_str() {
             "" => abridged(&service.name, MAX_NAME_CHARS),

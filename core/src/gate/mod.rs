@@ -165,16 +165,27 @@ impl Permit {
 
     /// An action that was started covers its own undo, provided that it is still the same action.
     pub fn for_undo(action: Action, attempt: &Attempt) -> Option<Permit> {
-        let action = action.reversed().filter(|_| action.hash() == attempt.action_hash)?;
-        Some(Permit { action, is_undo: true })
+        if action.hash() != attempt.action_hash {
+            return None;
+        }
+        Some(Permit { action: action.reversed()?, is_undo: true })
     }
 
     /// A firewall rule is permitted for a time, which covers its removal once that is up, and no sooner.
     pub fn for_expiry(rule: FirewallRule, expires: Time, now: Time) -> Option<Permit> {
-        let effect = Effect::Firewall(Box::new(FirewallChange::Remove { rule }));
-        let (tool, target, params, timeout) = Default::default();
-        let action = Action { tool, target, params, effect, undo: None, timeout, redacted: None };
-        (expires <= now).then_some(Permit { action, is_undo: true })
+        if now < expires {
+            return None;
+        }
+        let action = Action {
+            tool: String::new(),
+            target: ServiceId::default(),
+            params: serde_json::Map::new(),
+            effect: Effect::Firewall(Box::new(FirewallChange::Remove { rule })),
+            undo: None,
+            timeout: Duration::ZERO,
+            redacted: None,
+        };
+        Some(Permit { action, is_undo: true })
     }
 }
 
@@ -238,7 +249,9 @@ impl Gate {
         let mut verdict = objections.iter().map(|(verdict, _)| *verdict).max().unwrap_or(Verdict::Allow);
         objections.retain(|(strictness, _)| *strictness == verdict);
         let mut reasons: Vec<Reason> = objections.into_iter().map(|(_, reason)| reason).collect();
-        if let (Verdict::Ask, Some(by)) = (verdict, approver(facts, &reasons)) {
+        if verdict == Verdict::Ask
+            && let Some(by) = approver(facts, &reasons)
+        {
             verdict = Verdict::Allow;
             reasons.insert(0, Reason::Approved(by.into()));
         }
@@ -279,7 +292,8 @@ impl Gate {
     }
 
     fn rate_limit(&self, facts: &Facts) -> Option<Objection> {
-        let (count, window) = (facts.history.recent_actions_on_target, self.settings.rate_window);
+        let count = facts.history.recent_actions_on_target;
+        let window = self.settings.rate_window;
         deny(count >= self.settings.rate_limit, || Reason::RateLimit {
             count,
             target: facts.action.target.to_string(),
@@ -288,7 +302,8 @@ impl Gate {
     }
 
     fn recurrence(&self, facts: &Facts) -> Option<Objection> {
-        let (count, window) = (facts.history.earlier_incidents_with_this_fix, self.settings.recurrence_window);
+        let count = facts.history.earlier_incidents_with_this_fix;
+        let window = self.settings.recurrence_window;
         deny(count >= self.settings.recurrence_limit, || Reason::Recurrence {
             tool: facts.action.tool.clone(),
             count,
@@ -301,7 +316,7 @@ impl Gate {
         let level = self.autonomy.lowered(&self.catalog, services, facts.runbook_autonomy);
         let risk = facts.spec.risk;
         let alone = match level {
-            Autonomy::Observer => return deny(true, || Reason::OnlyObserves),
+            Autonomy::Observer => return Some((Verdict::Deny, Reason::OnlyObserves)),
             Autonomy::Collaborator => facts.action.effect.opens_pull_request(),
             Autonomy::Autonomous => risk <= Risk::Low,
             Autonomy::Sentinel => risk <= Risk::High,
@@ -310,7 +325,8 @@ impl Gate {
     }
 
     fn confidence(&self, facts: &Facts) -> Option<Objection> {
-        let (confidence, needed) = (facts.confidence, self.settings.min_confidence.of(facts.spec.risk));
+        let confidence = facts.confidence;
+        let needed = self.settings.min_confidence.of(facts.spec.risk);
         ask(confidence.is_nan() || confidence < needed, || Reason::Confidence { confidence, needed })
     }
 }
@@ -325,7 +341,7 @@ fn allow_list(facts: &Facts) -> Option<Objection> {
 
 fn schema(facts: &Facts) -> Option<Objection> {
     let error = facts.spec.misfit(&facts.action.params)?;
-    deny(true, || Reason::Schema(error))
+    Some((Verdict::Deny, Reason::Schema(error)))
 }
 
 /// A pull request is itself a question to a person.
@@ -335,9 +351,12 @@ fn guess(facts: &Facts) -> Option<Objection> {
 }
 
 fn first_use(facts: &Facts) -> Option<Objection> {
-    let (tool, history) = (&facts.action.tool, facts.history);
+    let tool = &facts.action.tool;
+    let history = facts.history;
     match facts.spec.risk {
-        Risk::Medium | Risk::High if !history.tool_verified_in_place => ask(true, || Reason::Unproven(tool.clone())),
+        Risk::Medium | Risk::High if !history.tool_verified_in_place => {
+            Some((Verdict::Ask, Reason::Unproven(tool.clone())))
+        }
         Risk::High => ask(!history.tool_verified_on_target, || Reason::UnprovenOn {
             tool: tool.clone(),
             target: facts.action.target.name.clone(),
@@ -355,7 +374,10 @@ fn earlier_denial(facts: &Facts) -> Option<Objection> {
 /// An approval answers only the reasons that its request showed.
 fn approver<'a>(facts: &Facts<'a>, reasons: &[Reason]) -> Option<&'a str> {
     let approval = facts.approval.filter(|it| reasons.iter().all(|reason| it.reasons.contains(&reason.to_string())))?;
-    approval.approved_by.as_deref().filter(|_| facts.now < approval.expires_at && approval.is_for(&facts.action.hash()))
+    if facts.now >= approval.expires_at || !approval.is_for(&facts.action.hash()) {
+        return None;
+    }
+    approval.approved_by.as_deref()
 }
 
 #[cfg(test)]

@@ -9,7 +9,8 @@ use crate::signal::{Place, PlacePart, Tier};
 
 /// Why the action may land elsewhere than the fault is.
 pub fn doubt(facts: &Facts, catalog: &Catalog) -> Option<String> {
-    let (service, target) = (&facts.incident.service, &facts.action.target);
+    let service = &facts.incident.service;
+    let target = &facts.action.target;
     let mut reached = facts.reach.place.clone();
     if target.name != service.name {
         // The target has a namespace of its own, so that part is judged by the troubled service's settings.
@@ -36,7 +37,8 @@ pub fn doubt(facts: &Facts, catalog: &Catalog) -> Option<String> {
 }
 
 fn is_linked(facts: &Facts, catalog: &Catalog) -> bool {
-    let (incident, target) = (facts.incident, &facts.action.target);
+    let incident = facts.incident;
+    let target = &facts.action.target;
     let declared: Vec<Call> = Call::declared(catalog).collect();
     let graph = Graph::new(declared.iter().chain(facts.learned_calls));
     let near = [graph.dependencies(&incident.service.name), graph.dependants(&incident.service.name)].concat();
@@ -46,7 +48,8 @@ fn is_linked(facts: &Facts, catalog: &Catalog) -> bool {
 }
 
 fn doubt_of_part(part: PlacePart, reached: &Place, facts: &Facts) -> Option<String> {
-    let (tool, service) = (&facts.action.tool, &facts.incident.service);
+    let tool = &facts.action.tool;
+    let service = &facts.incident.service;
     let (seen, declared) = (service.place.get(part), reached.get(part));
     if !seen.is_empty() && !declared.is_empty() {
         return (seen != declared).then(|| format!("the fault is in the {part} {seen}, and {tool} acts in {declared}"));
@@ -61,7 +64,8 @@ fn doubt_of_part(part: PlacePart, reached: &Place, facts: &Facts) -> Option<Stri
         other.get(part) != seen && !Place::PARTS.iter().any(is_told_apart)
     };
     let mut rivals = facts.namesakes.iter().filter(is_rival);
-    let (name, tier) = (&service.name, service.place.tier());
+    let name = &service.name;
+    let tier = service.place.tier();
     if seen.is_empty() {
         let fits = |other: &&Place| other.narrows(&service.place);
         return (rivals.filter(fits).count() > 1)

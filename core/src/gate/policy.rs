@@ -22,15 +22,34 @@ pub struct PolicySettings {
 }
 
 pub enum Policy {
-    Cel { name: String, verdict: Verdict, program: Result<Program, String>, reads: Vec<PlacePart> },
+    Cel { name: String, verdict: Verdict, program: Result<Program, PolicyError>, reads: Vec<PlacePart> },
     Text { name: String, text: String },
 }
 
-fn compile(source: &str) -> Result<Program, String> {
+#[derive(Debug, thiserror::Error)]
+pub enum PolicyError {
+    #[error("longer than {} bytes", MAX_POLICY_BYTES)]
+    TooLong,
+    /// The first line of what CEL's parser says.
+    #[error("{0}")]
+    Syntax(String),
+    #[error("there is no field `{0}`")]
+    MissingField(String),
+    #[error("`{name}` is not known{}", did_you_mean(name, VARIABLES))]
+    UnknownName { name: String },
+    #[error("it must give true or false")]
+    NotBoolean,
+    /// Any other failure, in the words of CEL's interpreter.
+    #[error("{0}")]
+    Execution(String),
+}
+
+fn compile(source: &str) -> Result<Program, PolicyError> {
     if source.len() > MAX_POLICY_BYTES {
-        return Err(format!("longer than {MAX_POLICY_BYTES} bytes"));
+        return Err(PolicyError::TooLong);
     }
-    Program::compile(source).map_err(|errors| errors.to_string().lines().next().unwrap_or_default().into())
+    Program::compile(source)
+        .map_err(|errors| PolicyError::Syntax(errors.to_string().lines().next().unwrap_or_default().into()))
 }
 
 impl PolicySettings {
@@ -62,9 +81,8 @@ impl PolicySettings {
             let outcome = compile(source).and_then(|program| {
                 match evaluate(&program, &sample, Some(BTreeMap::new()), Time::from_secs(1)) {
                     // Which parameters exist depends on the tool.
-                    Err(Trouble::Missing(_)) if source.contains("params") => Ok(()),
-                    Err(trouble) => Err(trouble.to_string()),
-                    Ok(_) => Ok(()),
+                    Err(PolicyError::MissingField(_)) if source.contains("params") => Ok(()),
+                    evaluated => evaluated.map(drop),
                 }
             });
             if let Err(error) = outcome {
@@ -90,7 +108,8 @@ impl Policy {
             }
             Policy::Cel { name, verdict, program: Ok(program), reads } => (name, *verdict, program, reads),
         };
-        let (target, incident) = (facts.target(), facts.incident);
+        let target = facts.target();
+        let incident = facts.incident;
         let [environment, cluster, namespace] = target.place.values();
         let declared = catalog.get(&target.name);
         let criticality = declared.map(|service| service.criticality).unwrap_or_default();
@@ -108,21 +127,13 @@ impl Policy {
                 let part = reads.iter().find(|part| target.place.get(**part).is_empty())?;
                 Some((Verdict::Ask, format!("policy {name} reads the {part} of {}, which is not known", target.name)))
             }
-            Err(Trouble::Missing(key)) if key == "labels" && declared.is_none() => Some((
+            Err(PolicyError::MissingField(key)) if key == "labels" && declared.is_none() => Some((
                 Verdict::Ask,
                 format!("policy {name} reads the labels of {}, which is not declared", target.name),
             )),
-            Err(trouble) => Some((Verdict::Deny, format!("policy {name} failed: {trouble}"))),
+            Err(error) => Some((Verdict::Deny, format!("policy {name} failed: {error}"))),
         }
     }
-}
-
-#[derive(Debug, thiserror::Error)]
-enum Trouble {
-    #[error("there is no field `{0}`")]
-    Missing(String),
-    #[error("{0}")]
-    Other(String),
 }
 
 fn evaluate(
@@ -130,7 +141,7 @@ fn evaluate(
     variables: &Json,
     mut labels: Option<BTreeMap<String, String>>,
     now: Time,
-) -> Result<bool, Trouble> {
+) -> Result<bool, PolicyError> {
     let mut variables = variables.clone();
     loop {
         if let Some(labels) = &labels {
@@ -146,19 +157,18 @@ fn evaluate(
         );
         match program.execute(&context) {
             Ok(Value::Bool(applies)) => return Ok(applies),
-            Ok(_) => return Err(Trouble::Other("it must give true or false".into())),
+            Ok(_) => return Err(PolicyError::NotBoolean),
             // A label that is not set reads as empty. If the key was not a label, it is missed again.
             Err(ExecutionError::NoSuchKey(key)) => match &mut labels {
                 Some(labels) if labels.len() < 256 && !labels.contains_key(key.as_str()) => {
                     labels.insert(key.to_string(), String::new())
                 }
-                _ => return Err(Trouble::Missing(key.to_string())),
+                _ => return Err(PolicyError::MissingField(key.to_string())),
             },
             Err(ExecutionError::UndeclaredReference(name)) => {
-                let hint = did_you_mean(&name, VARIABLES);
-                return Err(Trouble::Other(format!("`{name}` is not known{hint}")));
+                return Err(PolicyError::UnknownName { name: name.to_string() });
             }
-            Err(error) => return Err(Trouble::Other(error.to_string())),
+            Err(error) => return Err(PolicyError::Execution(error.to_string())),
         };
     }
 }

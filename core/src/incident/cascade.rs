@@ -38,7 +38,7 @@ fn has_a_namesake(incident: &Incident, service: &ServiceId) -> bool {
 impl Board {
     /// An incident that a rule, an alert or a person opened speaks for the anomalies around it, but not for a harm or a
     /// graver one that began well after it.
-    pub(super) fn is_spoken_for(&self, finding: &Finding) -> bool {
+    pub(super) fn is_covered_by_another(&self, finding: &Finding) -> bool {
         let service = &finding.condition.service;
         self.open()
             .filter(|incident| {
@@ -72,7 +72,7 @@ impl Board {
     }
 
     /// Such drift must not fail the fix that made it. It is told again if it lasts.
-    pub(super) fn is_own_doing(&self, finding: &Finding, now: Time) -> bool {
+    pub(super) fn is_drift_from_own_fix(&self, finding: &Finding, now: Time) -> bool {
         let incidents = self.open().chain(self.cooldowns.values().map(|cooldown| &*cooldown.incident));
         ConcernKind::of(&finding.condition) == Some(ConcernKind::Drift)
             && incidents.flat_map(|incident| &incident.attempts).any(|attempt| {
@@ -162,10 +162,12 @@ fn is_one_fault(incident: &Incident, finding: &Finding) -> bool {
     }
     let began_at = if incident.began_at.is_unset() { incident.opened_at } else { incident.began_at };
     let apart = finding.since.since(began_at).max(began_at.since(finding.since));
-    let together = match finding.is_harm {
-        true if has_another_origin(incident, finding) => AT_ONCE,
-        true => TOGETHER,
-        false => ODDITIES_TOGETHER,
+    let together = if !finding.is_harm {
+        ODDITIES_TOGETHER
+    } else if has_another_origin(incident, finding) {
+        AT_ONCE
+    } else {
+        TOGETHER
     };
     if apart <= together {
         return true;
@@ -206,9 +208,7 @@ pub(super) fn rank_services(incident: &mut Incident, blame: Option<&Blame>, now:
     let names_it = |kind: ConcernKind| kind != ConcernKind::Deploy;
     let concern =
         incident.conditions.iter().find(|it| it.firing && ConcernKind::of(&it.condition).is_some_and(names_it));
-    if let Some(name) =
-        concern.map(|it| &it.condition.service.name).or(blame.map(|it| &it.service)).filter(|_| !is_settled)
-    {
+    if !is_settled && let Some(name) = concern.map(|it| &it.condition.service.name).or(blame.map(|it| &it.service)) {
         incident.diagnosed_cause = Some(name.clone());
     }
     name_after(
@@ -241,7 +241,9 @@ fn choose_title(incident: &mut Incident) {
     let Some(chief) = anomalies().max_by_key(|it| (is_own(it), weight(it))) else { return };
     let title = incident.chief_anomaly().unwrap_or(chief);
     let whose = if is_own(title) { String::new() } else { format!("in {}, ", title.condition.service.name) };
-    (incident.summary, incident.rule) = (format!("{whose}{}", title.summary), chief.condition.rule.clone());
+    let summary = format!("{whose}{}", title.summary);
+    incident.rule = chief.condition.rule.clone();
+    incident.summary = summary;
 }
 
 impl Case<'_> {
@@ -264,7 +266,7 @@ impl Case<'_> {
         let was_a_reason = self.rule.parse().is_ok_and(ConcernKind::explains_harm);
         self.rename(finding.blame().as_ref());
         // A runbook may cover what the fault has turned out to do.
-        if was_a_reason && self.rule.parse::<BuiltIn>().is_ok() && self.lacks_only_an_idea() && !self.flapping {
+        if was_a_reason && self.rule.parse::<BuiltIn>().is_ok() && self.lacks_only_a_plan() && !self.flapping {
             self.queue_again();
         }
     }
@@ -280,7 +282,7 @@ impl Case<'_> {
             self.tell_change(format!("the likeliest cause is {}, and not {before}", blame.service));
         }
         self.blame = Some(blame);
-        if self.lacks_only_an_idea() && !self.flapping {
+        if self.lacks_only_a_plan() && !self.flapping {
             self.queue_again();
         }
     }
@@ -290,7 +292,9 @@ impl Case<'_> {
         if self.origin != Origin::Anomaly {
             return;
         }
-        let (name, count, now) = (self.service.name.clone(), self.services.len(), self.now);
+        let name = self.service.name.clone();
+        let count = self.services.len();
+        let now = self.now;
         rank_services(self, blame, now);
         // Once conditions replace each other, services can join without end. The updates of repeats name those.
         let is_bounded = self.conditions.len() < MAX_CONDITIONS || self.services.len().is_power_of_two();

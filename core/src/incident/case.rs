@@ -49,11 +49,10 @@ impl DerefMut for Case<'_> {
 }
 
 pub(super) fn watched(finding: &Finding) -> Watched {
-    let (condition, summary) = (finding.condition.clone(), finding.summary.clone());
     Watched {
-        condition,
+        condition: finding.condition.clone(),
         firing: finding.firing,
-        summary,
+        summary: finding.summary.clone(),
         brief: finding.brief.clone(),
         began_at: finding.time,
         heard_at: finding.time,
@@ -152,19 +151,26 @@ impl<'a> Case<'a> {
     // What detection says
 
     pub(super) fn merge(&mut self, finding: &Finding) {
-        let (count, now) = (self.conditions.len(), self.now);
+        let count = self.conditions.len();
+        let now = self.now;
         let was_firing = self.conditions.iter().any(|it| it.firing && it.condition == finding.condition);
         match self.conditions.iter_mut().find(|watched| watched.condition == finding.condition) {
             Some(known) if is_stale(finding.time, known, now) => return,
             Some(known) if finding.firing => {
                 // An anomaly is told at its worst, and a rule as it stands.
                 if finding.score >= known.score {
-                    (known.summary, known.score) = (finding.summary.clone(), finding.score);
+                    known.summary = finding.summary.clone();
+                    known.score = finding.score;
                     known.brief.clone_from(&finding.brief);
                 }
-                (known.firing, known.heard_at) = (true, finding.time);
+                known.firing = true;
+                known.heard_at = finding.time;
             }
-            Some(known) => (known.firing, known.heard_at, known.ending) = (false, finding.time, finding.ending),
+            Some(known) => {
+                known.firing = false;
+                known.heard_at = finding.time;
+                known.ending = finding.ending;
+            }
             None if finding.firing => self.watch(watched(finding)),
             None => {}
         }
@@ -251,13 +257,14 @@ impl<'a> Case<'a> {
         let now = self.now;
         match self.conditions.iter_mut().find(|watched| watched.condition == *condition) {
             Some(known) if known.firing != firing && !is_stale(at, known, now) => {
-                (known.firing, known.heard_at, known.ending) = (firing, at, Ending::Recovered)
+                known.firing = firing;
+                known.heard_at = at;
+                known.ending = Ending::Recovered;
             }
             None if firing => {
-                let (condition, summary) = (condition.clone(), self.summary.clone());
-                let ending = Ending::Recovered;
+                let summary = self.summary.clone();
                 self.watch(Watched {
-                    condition,
+                    condition: condition.clone(),
                     firing,
                     summary,
                     brief: String::new(),
@@ -266,7 +273,7 @@ impl<'a> Case<'a> {
                     score: 0.0,
                     is_harm: false,
                     seen_cause: None,
-                    ending,
+                    ending: Ending::Recovered,
                 });
             }
             _ => {}
@@ -276,15 +283,18 @@ impl<'a> Case<'a> {
     pub(super) fn end_lapsed(&mut self) {
         let now = self.now;
         for watched in self.conditions.iter_mut().filter(|watched| has_lapsed(watched, now)) {
-            (watched.firing, watched.heard_at, watched.ending) = (false, now, Ending::Unreported);
+            watched.firing = false;
+            watched.heard_at = now;
+            watched.ending = Ending::Unreported;
         }
     }
 
     pub(super) fn resolve_if_over(&mut self) {
         if is_over(self, self.now) {
-            let note = match self.is_unreported() {
-                true => "nothing reports it any more, so it is not known to have recovered",
-                false => "its cause went away",
+            let note = if self.is_unreported() {
+                "nothing reports it any more, so it is not known to have recovered"
+            } else {
+                "its cause went away"
             };
             self.resolve(ResolvedBy::Itself, None, note);
         }
@@ -304,14 +314,16 @@ impl<'a> Case<'a> {
             && self.state.approval().is_none_or(|approval| !approval.proposal.basis.was_asked_for());
         self.state = State::Escalated { held_by_pause };
         self.escalation = Some(why.to_string());
-        let (severity, summary) = (self.severity, self.summary.clone());
+        let severity = self.severity;
+        let summary = self.summary.clone();
         let tried = self.attempts.iter().map(Attempt::story).collect();
         self.tell(EventData::IncidentEscalated { reason: why.to_string(), severity, summary, tried, proposal });
     }
 
     pub fn resolve(&mut self, by: ResolvedBy, person: Option<&str>, note: &str) {
         self.state = State::Resolved(Resolution { by, at: self.now });
-        let (attempts, person) = (self.attempts.len(), person.map(String::from));
+        let attempts = self.attempts.len();
+        let person = person.map(String::from);
         self.tell(EventData::IncidentResolved {
             by,
             attempts,
@@ -342,7 +354,7 @@ impl<'a> Case<'a> {
 
     /// Whether it was escalated only for want of something to try: no person has stepped in, and the last
     /// attempt, if there was one, is known to have done neither good nor harm.
-    pub fn lacks_only_an_idea(&self) -> bool {
+    pub fn lacks_only_a_plan(&self) -> bool {
         let plainly_failed =
             |last: &Attempt| last.outcome() == Some(VerifyResult::Fail) && !last.worse && !last.interrupted;
         self.phase() == Phase::Escalated
@@ -357,9 +369,10 @@ impl<'a> Case<'a> {
     pub fn ask(&mut self, mut approval: Approval, spec: &ToolSpec) {
         if let Some(earlier) = self.state.approval().filter(|earlier| earlier.is_for(&approval.action_hash)) {
             let own = approval.action_hash.clone();
-            approval.action_hash = match earlier.reasons == approval.reasons {
-                true => earlier.action_hash.clone(),
-                false => hex::encode(Sha256::digest(format!("{}\n{:?}", earlier.action_hash, approval.reasons))),
+            approval.action_hash = if earlier.reasons == approval.reasons {
+                earlier.action_hash.clone()
+            } else {
+                hex::encode(Sha256::digest(format!("{}\n{:?}", earlier.action_hash, approval.reasons)))
             };
             approval.asked_again_for = (approval.action_hash != own).then_some(own);
         }
@@ -392,7 +405,8 @@ impl<'a> Case<'a> {
             action_hash: approval.as_ref().map_or(&action_hash, |approval| &approval.action_hash).clone(),
             approved_by: approval.and_then(|approval| approval.approved_by),
         });
-        let (started_at, unconfirmed) = (self.now, !confirmed);
+        let started_at = self.now;
+        let unconfirmed = !confirmed;
         self.attempts.push(Attempt { proposal, action_hash, started_at, before, unconfirmed, ..Attempt::default() });
     }
 
@@ -407,7 +421,8 @@ impl<'a> Case<'a> {
     fn last_attempt(&mut self) -> Option<(&mut Attempt, String, String, usize)> {
         let number = self.attempts.len();
         let attempt = self.attempts.last_mut()?;
-        let (tool, target) = (attempt.proposal.tool.clone(), attempt.proposal.target.name.clone());
+        let tool = attempt.proposal.tool.clone();
+        let target = attempt.proposal.target.name.clone();
         Some((attempt, tool, target, number))
     }
 
@@ -418,13 +433,17 @@ impl<'a> Case<'a> {
         let handed_over = (result.ok && is_pull_request).then(|| Escalation::AwaitsMerge(result.detail.clone()));
         last.result = Some(result.clone());
         self.tell(EventData::ActionFinished { tool, target, attempt, result });
-        if let Some(reason) = handed_over.filter(|_| self.acknowledged_by.is_none()) {
+        if self.acknowledged_by.is_none()
+            && let Some(reason) = handed_over
+        {
             return self.escalate(reason);
         }
-        self.state = match (self.acknowledged_by.is_some(), worth_verifying) {
-            (true, _) => State::Acknowledged,
-            (false, true) => State::Verifying(Verification { since: self.now, began_at: self.now }),
-            (false, false) => State::default(),
+        self.state = if self.acknowledged_by.is_some() {
+            State::Acknowledged
+        } else if worth_verifying {
+            State::Verifying(Verification { since: self.now, began_at: self.now })
+        } else {
+            State::default()
         };
     }
 
@@ -434,9 +453,11 @@ impl<'a> Case<'a> {
         if result == VerifyResult::Pass && last.unconfirmed {
             measured += "; no fault was confirmed before the action, so this shows no cure";
         }
-        (last.verified, last.measured, last.worse) = (Some(result), measured.clone(), worse);
-        let (interrupted, Prediction { recovers, statement: predicted }) =
-            (last.interrupted, last.proposal.prediction.clone());
+        last.verified = Some(result);
+        last.measured = measured.clone();
+        last.worse = worse;
+        let interrupted = last.interrupted;
+        let Prediction { recovers, statement: predicted } = last.proposal.prediction.clone();
         let prediction_held = (result != VerifyResult::Unknown).then_some(recovers == (result == VerifyResult::Pass));
         self.tell(EventData::VerifyFinished {
             result,
@@ -458,10 +479,12 @@ impl<'a> Case<'a> {
     pub fn undone(&mut self, result: ToolResult) {
         let Some((last, tool, target, attempt)) = self.last_attempt() else { return };
         last.undone = Some(result.clone());
-        let undo = match result.ok {
-            true => Undo::Done,
-            false if result.interrupted => Undo::Interrupted(result.detail.clone()),
-            false => Undo::Failed(result.detail.clone()),
+        let undo = if result.ok {
+            Undo::Done
+        } else if result.interrupted {
+            Undo::Interrupted(result.detail.clone())
+        } else {
+            Undo::Failed(result.detail.clone())
         };
         self.tell(EventData::ActionUndone { tool: tool.clone(), target, attempt, result });
         self.escalate(Escalation::MadeWorse { tool, undo });
@@ -473,7 +496,9 @@ impl<'a> Case<'a> {
         match &mut self.incident.state {
             State::Planning(_) => self.requeue(),
             State::Acting => {
-                self.attempts.last_mut().into_iter().for_each(|last| last.interrupted = true);
+                if let Some(last) = self.attempts.last_mut() {
+                    last.interrupted = true;
+                }
                 self.finish(unknown);
             }
             State::Verifying(verification) => verification.began_at = self.now,

@@ -44,8 +44,10 @@ impl Cooldown {
 impl Board {
     pub(super) fn start_cooldown(&mut self, incident: &Incident, now: Time) {
         // What was only no longer reported has shown no health that a return could be held against.
-        let last_heard = incident.conditions.iter().map(|watched| watched.heard_at).max();
-        let Some(cleared_at) = last_heard.filter(|_| !incident.is_unreported()) else { return };
+        if incident.is_unreported() {
+            return;
+        }
+        let Some(cleared_at) = incident.conditions.iter().map(|watched| watched.heard_at).max() else { return };
         let shared = Arc::new(incident.clone());
         let by_itself = incident.state.resolution().is_some_and(|resolution| resolution.by == ResolvedBy::Itself);
         // To close a review is to put it aside.
@@ -114,7 +116,7 @@ impl Board {
     }
 
     /// Whether a cooldown takes the Finding.
-    pub(super) fn cools(&mut self, key: &str, finding: &Finding, now: Time) -> bool {
+    pub(super) fn absorb_in_cooldown(&mut self, key: &str, finding: &Finding, now: Time) -> bool {
         let Some(cooldown) = self.cooldowns.get_mut(key) else { return false };
         let is_held = cooldown.held.iter().any(|held| held.condition == finding.condition);
         let began_after_it = finding.is_new && finding.since > cooldown.incident.opened_at;
@@ -184,7 +186,9 @@ impl Board {
             self.touched_cooldowns.insert(key);
         }
         let id = incident.id;
-        incident.conditions.iter_mut().for_each(|watched| watched.firing = false);
+        for watched in &mut incident.conditions {
+            watched.firing = false;
+        }
         self.changes.incidents.remove(&id);
         self.open.insert(id, incident);
         self.update(id, now, |case| {
@@ -198,8 +202,13 @@ impl Board {
         if self.cooldowns.len() >= MAX_HOLDING && !self.cooldowns.contains_key(&key) {
             return;
         }
-        let (incident, held) = (self.no_incident.clone(), Vec::new());
-        let over = Cooldown { until: now, incident, healthy_from: Time::UNSET, held, recurrences: 0 };
+        let over = Cooldown {
+            until: now,
+            incident: self.no_incident.clone(),
+            healthy_from: Time::UNSET,
+            held: Vec::new(),
+            recurrences: 0,
+        };
         let cooldown = self.cooldowns.entry(key.clone()).or_insert(over);
         cooldown.until = cooldown.until.max(now);
         cooldown.held.retain(|held| held.condition != finding.condition);

@@ -171,7 +171,9 @@ impl Board {
         readings.sort_by_key(|news| news.standing == Standing::Firing);
         if !readings.is_empty() {
             self.update(id, now, |case| {
-                readings.iter().for_each(|it| case.learn(&it.condition, it.standing == Standing::Firing, seen_until));
+                for it in &readings {
+                    case.learn(&it.condition, it.standing == Standing::Firing, seen_until);
+                }
             });
         }
     }

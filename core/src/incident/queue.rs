@@ -38,7 +38,7 @@ impl Board {
     fn choose_next(&self, now: Time) -> Option<(IncidentId, bool)> {
         let locks: Vec<_> = self.locks().collect();
         let is_free = |incident: &&Incident| {
-            !self.shields(&incident.service, incident, now)
+            !self.silences_actions(&incident.service, incident, now)
                 && incident.state.waits_for().is_none_or(|wanted| locks.iter().all(|locked| !locked.fits(wanted)))
         };
         let queued = self.open().filter(|incident| incident.phase() == Phase::Queued).filter(is_free);
@@ -69,7 +69,7 @@ impl Board {
             matches!(incident.phase(), Phase::Queued | Phase::Planning)
                 && (incident.attempts.len(), incident.requests, incident.overdue) == (0, 0, false)
                 && incident.state.waits_for().is_none()
-                && !self.shields(&incident.service, incident, now)
+                && !self.silences_actions(&incident.service, incident, now)
         });
         self.waiting_since.retain(|id, _| waiting.binary_search(id).is_ok());
         for id in waiting {
@@ -93,7 +93,7 @@ impl Board {
 
     /// Whether a silence or a maintenance window keeps this incident's actions off a service. None holds back
     /// what someone injected.
-    pub fn shields(&self, service: &ServiceId, incident: &Incident, now: Time) -> bool {
+    pub fn silences_actions(&self, service: &ServiceId, incident: &Incident, now: Time) -> bool {
         incident.origin != Origin::Injection && self.is_silenced(service, &incident.rule, now)
     }
 

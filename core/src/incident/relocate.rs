@@ -32,7 +32,9 @@ impl Board {
             let old_key = key_of(&Condition { service: from.clone(), ..finding.condition.clone() });
             let Some(mut cooldown) = self.cooldowns.remove(&old_key) else { continue };
             relocate(std::sync::Arc::make_mut(&mut cooldown.incident), &from, to);
-            cooldown.held.iter_mut().for_each(|held| held.condition.service.clone_from(to));
+            for held in &mut cooldown.held {
+                held.condition.service.clone_from(to);
+            }
             let key = key_of(&finding.condition);
             self.cooldowns.entry(key.clone()).or_insert(cooldown);
             self.touched_cooldowns.extend([old_key, key]);

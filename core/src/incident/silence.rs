@@ -95,7 +95,9 @@ impl Board {
     /// `None` if there are too many.
     pub fn add_silence(&mut self, silence: &Silence, now: Time) -> Option<Silence> {
         self.silences.all.retain(|_, old| old.until > now);
-        (self.silences.all.len() < MAX_SILENCES).then_some(())?;
+        if self.silences.all.len() >= MAX_SILENCES {
+            return None;
+        }
         self.silences.last_id += 1;
         let silence = Silence { id: self.silences.last_id, ..silence.clone() };
         self.silences.all.insert(silence.id, silence.clone());

@@ -51,7 +51,8 @@ impl Board {
                 && other.dependencies.iter().any(|shared| incident.dependencies.contains(shared))
         };
         let mut peers = leaders.clone().filter(is_peer);
-        let in_storm = peers.next().filter(|_| peers.nth(STORM - 2).is_some());
+        let is_a_storm = peers.clone().nth(STORM - 1).is_some();
+        let in_storm = if is_a_storm { peers.next() } else { None };
         leaders.clone().find(is_cause).or(in_storm).map(|leader| leader.id)
     }
 
@@ -77,7 +78,8 @@ impl Board {
                 None => format!("it has outlasted {}", incident.follows.unwrap_or_default()),
             };
             self.orphaned_at.remove(&id);
-            let (leader, name) = (self.leader_of(incident), incident.service.name.clone());
+            let leader = self.leader_of(incident);
+            let name = incident.service.name.clone();
             self.update(id, now, |case| {
                 case.follows = leader;
                 case.tell_change(leader.map_or(why.clone(), |leader| format!("{why}, and follows {leader} now")));

@@ -67,7 +67,7 @@ impl Board {
         };
         if finding.firing
             && !home.is_some_and(is_known)
-            && (self.is_silenced(service, rule, now) || self.is_own_doing(finding, now))
+            && (self.is_silenced(service, rule, now) || self.is_drift_from_own_fix(finding, now))
         {
             if is_told_once(&finding.condition) {
                 self.hold(key, finding, now);
@@ -77,9 +77,9 @@ impl Board {
         if let Some(id) = home {
             self.stop_holding(&finding.condition);
             self.update(id, now, |case| case.take_in(finding));
-        } else if *origin == Origin::Anomaly && finding.firing && self.is_spoken_for(finding) {
+        } else if *origin == Origin::Anomaly && finding.firing && self.is_covered_by_another(finding) {
             // It will be told again if it outlasts that incident.
-        } else if !self.cools(&key, finding, now) && finding.firing {
+        } else if !self.absorb_in_cooldown(&key, finding, now) && finding.firing {
             self.open_for(key, finding, now);
         }
     }
@@ -112,7 +112,10 @@ impl Board {
             cooldown.recurrences > 0 && !cooldown.held.is_empty() && by == Some(ResolvedBy::Itself)
         });
         let same_fault = self.cooldowns.get(&key).filter(|it| now < it.until && it.incident.blame == finding.blame());
-        let returns = same_fault.filter(|_| finding.is_harm).map_or(0, |cooldown| cooldown.incident.returns + 1);
+        let returns = match same_fault {
+            Some(cooldown) if finding.is_harm => cooldown.incident.returns + 1,
+            _ => 0,
+        };
         // Their senders may not tell of them again for hours.
         let mut held = self.cooldowns.remove(&key).map(|cooldown| cooldown.held).unwrap_or_default();
         held.retain(|held| is_told_once(&held.condition) && held.condition != *condition);
@@ -139,7 +142,11 @@ impl Board {
         }
         let leader = self.leader_of(&incident);
         let id = self.add(Incident { follows: leader, ..incident }, None, Some(finding), now);
-        self.update(id, now, |case| held.iter().for_each(|held| case.merge(held)));
+        self.update(id, now, |case| {
+            for finding in &held {
+                case.merge(finding);
+            }
+        });
         if let Some(leader) = leader {
             self.count_follower(leader, &condition.service.name, now);
         }
@@ -167,7 +174,8 @@ impl Board {
         if self.open.len() > self.max_open.saturating_mul(2) {
             return self.overflow(&service, now);
         }
-        let (severity, summary) = (injection.severity.unwrap_or_default(), injection.summary.clone());
+        let severity = injection.severity.unwrap_or_default();
+        let summary = injection.summary.clone();
         let incident = Incident {
             key,
             service,
@@ -199,20 +207,18 @@ impl Board {
         now: Time,
     ) -> IncidentId {
         self.last_id.0 += 1;
-        let (id, services) = (
-            self.last_id,
-            if incident.services.is_empty() { vec![incident.service.name.clone()] } else { incident.services.clone() },
-        );
+        let id = self.last_id;
+        let services =
+            if incident.services.is_empty() { vec![incident.service.name.clone()] } else { incident.services.clone() };
         let incident = Incident { id, services, opened_at: now, repeats_told_at: now, ..incident };
-        let (rule, summary) = (incident.rule.clone(), incident.summary.clone());
         let opened = EventData::IncidentOpened {
-            rule,
+            rule: incident.rule.clone(),
             origin: incident.origin,
             severity: incident.severity,
-            summary,
+            summary: incident.summary.clone(),
             services: incident.services.clone(),
             title: incident.title(),
-            suspect: finding.filter(|_| incident.blame.is_some()).and_then(|finding| finding.suspect.clone()),
+            suspect: if incident.blame.is_some() { finding.and_then(|finding| finding.suspect.clone()) } else { None },
             since: finding.map_or(Time::UNSET, |finding| finding.since),
             follows: incident.follows,
             external_id: injection.and_then(|it| it.id.clone()),
@@ -227,13 +233,15 @@ impl Board {
     fn overflow(&mut self, service: &ServiceId, now: Time) -> IncidentId {
         let id = self.ids(|incident| incident.key == OVERFLOW).pop().unwrap_or_else(|| {
             let summary = format!("{} incidents are open; this one stands for all further ones", self.max_open);
-            let (key, rule, severity) = (OVERFLOW.into(), OVERFLOW.into(), Severity::Critical);
-            self.add(
-                Incident { key, rule, service: own_service(), severity, summary, ..Incident::default() },
-                None,
-                None,
-                now,
-            )
+            let incident = Incident {
+                key: OVERFLOW.into(),
+                rule: OVERFLOW.into(),
+                service: own_service(),
+                severity: Severity::Critical,
+                summary,
+                ..Incident::default()
+            };
+            self.add(incident, None, None, now)
         });
         self.update(id, now, |case| {
             if case.phase() == Phase::Queued {

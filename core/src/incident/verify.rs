@@ -49,7 +49,8 @@ pub fn judge(readings: &[Reading], timing: Timing, began_at: Time, now: Time) ->
 }
 
 fn judge_one(reading: &Reading, timing: Timing, began_at: Time, now: Time) -> Option<(VerifyResult, String)> {
-    let (within, hold) = (timing.within.unwrap_or(reading.verify_within), timing.hold.unwrap_or(reading.hold));
+    let within = timing.within.unwrap_or(reading.verify_within);
+    let hold = timing.hold.unwrap_or(reading.hold);
     let deadline = began_at + within;
     let subject = reading.subject();
     let value = reading.value.map(|value| format!(" ({})", number_text(value))).unwrap_or_default();

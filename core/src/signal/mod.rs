@@ -23,6 +23,8 @@ pub mod trials;
 pub mod wire;
 mod words;
 
+use anyhow::{anyhow, ensure};
+
 pub use batch::Batch;
 pub use batcher::{Batcher, Sealed, cut};
 pub use origin::{ServiceId, UNKNOWN_SERVICE};
@@ -31,8 +33,8 @@ pub use partition::{partition_of, partition_of_key};
 pub use place::{Place, PlacePart, Tier};
 pub use record::{Age, Attribute, Attributes, Kind, Level, MetricType, Record, SpanKind, Value};
 pub use redact::{Redactor, is_secret_name};
-pub use time::{Time, Zone};
-pub use words::Words;
+pub use time::{ParseTimeError, Time, UnknownZone, Zone};
+pub use words::{UnknownWord, Words};
 
 pub use crate::words;
 
@@ -46,12 +48,10 @@ pub fn without_bom(bytes: &[u8]) -> &[u8] {
 }
 
 /// Reads JSON that someone typed. An error names the field, and is redacted, since it may quote the input.
-pub fn from_json<T: serde::de::DeserializeOwned>(bytes: &[u8], redactor: &Redactor) -> Result<T, String> {
-    let describe = |error: String| clip(&redactor.text(&error), 400).to_string();
+pub fn from_json<T: serde::de::DeserializeOwned>(bytes: &[u8], redactor: &Redactor) -> anyhow::Result<T> {
+    let redacted = |error: String| anyhow!("{}", clip(&redactor.text(&error), 400));
     let json: serde_json::Value =
-        serde_json::from_slice(without_bom(bytes)).map_err(|error| describe(format!("not JSON: {error}")))?;
-    if !json.is_object() {
-        return Err("expected a JSON object".into());
-    }
-    serde_path_to_error::deserialize(json).map_err(|error| describe(error.to_string()))
+        serde_json::from_slice(without_bom(bytes)).map_err(|error| redacted(format!("not JSON: {error}")))?;
+    ensure!(json.is_object(), "expected a JSON object");
+    serde_path_to_error::deserialize(json).map_err(|error| redacted(error.to_string()))
 }

@@ -18,19 +18,29 @@ pub struct Time(i64);
 #[serde(try_from = "String")]
 pub struct Zone(pub TimeZone);
 
-impl TryFrom<String> for Zone {
-    type Error = String;
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("expected a time with its zone, such as 2026-01-01T01:00:00Z")]
+pub struct ParseTimeError;
 
-    fn try_from(name: String) -> Result<Zone, String> {
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("{name:?} is no known time zone, such as Europe/Berlin")]
+pub struct UnknownZone {
+    name: String,
+}
+
+impl TryFrom<String> for Zone {
+    type Error = UnknownZone;
+
+    fn try_from(name: String) -> Result<Zone, UnknownZone> {
         name.parse()
     }
 }
 
 impl FromStr for Zone {
-    type Err = String;
+    type Err = UnknownZone;
 
-    fn from_str(name: &str) -> Result<Zone, String> {
-        TimeZone::get(name).map(Zone).map_err(|_| format!("{name:?} is no known time zone, such as Europe/Berlin"))
+    fn from_str(name: &str) -> Result<Zone, UnknownZone> {
+        TimeZone::get(name).map(Zone).map_err(|_| UnknownZone { name: name.into() })
     }
 }
 
@@ -104,10 +114,9 @@ impl Sub<Duration> for Time {
 }
 
 impl FromStr for Time {
-    type Err = String;
-    fn from_str(text: &str) -> Result<Time, String> {
-        let parsed = text.trim().parse::<Timestamp>();
-        parsed.map(Time::from).map_err(|_| "expected a time with its zone, such as 2026-01-01T01:00:00Z".into())
+    type Err = ParseTimeError;
+    fn from_str(text: &str) -> Result<Time, ParseTimeError> {
+        text.trim().parse::<Timestamp>().map(Time::from).map_err(|_| ParseTimeError)
     }
 }
 

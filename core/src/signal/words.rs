@@ -9,6 +9,13 @@ pub trait Words: Copy + Default + 'static {
     }
 }
 
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("unknown value `{given}`, expected one of `{}`", expected.join("`, `"))]
+pub struct UnknownWord {
+    pub given: String,
+    pub expected: &'static [&'static str],
+}
+
 #[macro_export]
 macro_rules! words {
     ($(#[$meta:meta])* $name:ident { $($(#[$variant_meta:meta])* $variant:ident = $text:literal),+ $(,)? }) => {
@@ -51,17 +58,17 @@ macro_rules! words {
         }
 
         impl std::str::FromStr for $name {
-            type Err = String;
-            fn from_str(text: &str) -> Result<Self, String> {
+            type Err = $crate::signal::UnknownWord;
+            fn from_str(text: &str) -> Result<Self, $crate::signal::UnknownWord> {
                 $(if text.trim().eq_ignore_ascii_case($text) { return Ok(Self::$variant); })+
-                let text = $crate::signal::clip(text, 60);
-                Err(format!("unknown value `{text}`, expected one of `{}`", [$($text),+].join("`, `")))
+                let given = $crate::signal::clip(text, 60).to_string();
+                Err($crate::signal::UnknownWord { given, expected: &[$($text),+] })
             }
         }
 
         impl TryFrom<String> for $name {
-            type Error = String;
-            fn try_from(text: String) -> Result<Self, String> {
+            type Error = $crate::signal::UnknownWord;
+            fn try_from(text: String) -> Result<Self, $crate::signal::UnknownWord> {
                 text.parse()
             }
         }

@@ -1,13 +1,14 @@
 //! A call of a configured tool. It only joins the queue; the gate decides.
 
+use anyhow::{Context, Result, bail, ensure};
 use rmcp::model::{Tool, ToolAnnotations};
 use serde::Deserialize;
 use serde_json::{Map, Value as Json, json};
 
-use super::fate::Fate;
-use super::{Answer, input_schema, reading};
+use super::pending::PendingCall;
+use super::{input_schema, reading};
 use crate::api::{Api, calls};
-use crate::domain::{IncidentId, Risk, ToolCall, ToolSpec};
+use crate::domain::{FieldError, IncidentId, Risk, ToolCall, ToolSpec};
 use crate::respond::{Input, Reply};
 use crate::signal::{Place, Redactor, ServiceId, clip, from_json};
 
@@ -52,7 +53,7 @@ pub fn describe(name: &str, spec: &ToolSpec) -> Tool {
 }
 
 /// `by` is the name of the caller's token.
-pub async fn make(api: &Api, tool: &str, arguments: &[u8], by: Option<String>) -> Answer {
+pub async fn make(api: &Api, tool: &str, arguments: &[u8], by: Option<String>) -> Result<String> {
     let mut call = ToolCall { by, ..read(tool, arguments, &api.redactor)? };
     if let Some(id) = call.incident {
         let incident = reading::find(api, id).await?;
@@ -62,18 +63,18 @@ pub async fn make(api: &Api, tool: &str, arguments: &[u8], by: Option<String>) -
     let from = *api.log_size.borrow();
     let id = match api.mailbox.send(Input::Call(call)).await? {
         Reply::Incident(id) => id,
-        Reply::NotOpen(id) => return Err(format!("{id} is resolved already")),
-        Reply::Refused(refusal) => return Err(refusal.to_string()),
-        _ => return Err("the responder did not take the call".into()),
+        Reply::NotOpen(id) => bail!("{id} is resolved already"),
+        Reply::Refused(refusal) => bail!(refusal),
+        _ => bail!("the responder did not take the call"),
     };
-    Fate::new(id, tool, &target).follow(api, from).await
+    PendingCall::new(id, tool, &target).follow(api, from).await
 }
 
 /// Reads and redacts a call. An error names the field at fault.
-pub fn read(tool: &str, arguments: &[u8], redactor: &Redactor) -> Result<ToolCall, String> {
+pub fn read(tool: &str, arguments: &[u8], redactor: &Redactor) -> Result<ToolCall> {
     let arguments: Arguments = from_json(arguments, redactor)?;
-    let name = |field: &str, name: &str| calls::read_name(field, name, redactor);
-    let part = |field: &str, value: &Option<String>| name(field, value.as_deref().unwrap_or_default());
+    let name = |field: &'static str, name: &str| calls::read_name(field, name, redactor);
+    let part = |field: &'static str, value: &Option<String>| name(field, value.as_deref().unwrap_or_default());
     let place = Place {
         environment: part("environment", &arguments.environment)?,
         cluster: part("cluster", &arguments.cluster)?,
@@ -81,14 +82,10 @@ pub fn read(tool: &str, arguments: &[u8], redactor: &Redactor) -> Result<ToolCal
     };
     let target = ServiceId::new(&name("target", &arguments.target)?, place);
     let reason = clip(&redactor.text(arguments.reason.trim()), MAX_REASON_BYTES).to_string();
-    if target.name.is_empty() {
-        return Err("target: must not be empty".into());
-    }
-    if reason.is_empty() {
-        return Err("reason: must not be empty".into());
-    }
+    ensure!(!target.name.is_empty(), FieldError::Empty { field: "target" });
+    ensure!(!reason.is_empty(), FieldError::Empty { field: "reason" });
     let incident = arguments.incident.filter(|id| !id.trim().is_empty()).map(|id| id.parse::<IncidentId>());
-    let incident = incident.transpose().map_err(|problem| format!("incident: {problem}"))?;
+    let incident = incident.transpose().context("incident")?;
     let params = arguments.params.unwrap_or_default();
     calls::check_params(&params, redactor)?;
     Ok(ToolCall { tool: tool.to_string(), target, params, reason, incident, by: None, is_a_persons: false })

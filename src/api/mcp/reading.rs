@@ -1,10 +1,11 @@
 //! The tools that only read.
 
+use anyhow::{Context, Result};
 use rmcp::model::{Tool, ToolAnnotations};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
-use super::{Answer, GET_EVIDENCE, GET_INCIDENT, LIST_INCIDENTS, input_schema};
+use super::{GET_EVIDENCE, GET_INCIDENT, LIST_INCIDENTS, input_schema};
 use crate::api::Api;
 use crate::api::incidents::without_secrets;
 use crate::domain::{Incident, IncidentId};
@@ -13,6 +14,7 @@ use crate::signal::from_json;
 const DEFAULT_LISTED: u32 = 50;
 const MAX_LISTED: u32 = 500;
 const MAX_EVENTS: usize = 200;
+const UNREADABLE: &str = "the database cannot be read";
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -41,10 +43,11 @@ pub fn describe() -> [Tool; 3] {
     .map(|tool| tool.with_annotations(ToolAnnotations::new().read_only(true).open_world(false)))
 }
 
-pub async fn list(api: &Api, arguments: &[u8]) -> Answer {
+pub async fn list(api: &Api, arguments: &[u8]) -> Result<String> {
     let listing: Listing = from_json(arguments, &api.redactor)?;
-    let (open, limit) = (listing.open.unwrap_or(false), listing.limit.unwrap_or(DEFAULT_LISTED).min(MAX_LISTED));
-    let incidents = api.reader.read(move |reader| reader.incidents(open, limit)).await.map_err(unreadable)?;
+    let open = listing.open.unwrap_or(false);
+    let limit = listing.limit.unwrap_or(DEFAULT_LISTED).min(MAX_LISTED);
+    let incidents = api.reader.read(move |reader| reader.incidents(open, limit)).await.context(UNREADABLE)?;
     Ok(incidents.iter().map(row).collect::<Json>().to_string())
 }
 
@@ -62,10 +65,10 @@ fn row(incident: &Incident) -> Json {
     })
 }
 
-pub async fn incident(api: &Api, arguments: &[u8]) -> Answer {
+pub async fn incident(api: &Api, arguments: &[u8]) -> Result<String> {
     let Named { id } = from_json(arguments, &api.redactor)?;
     let incident = find(api, id).await?;
-    let entries = api.reader.read(move |reader| reader.entries_of(id)).await.map_err(unreadable)?;
+    let entries = api.reader.read(move |reader| reader.entries_of(id)).await.context(UNREADABLE)?;
     let left_out = entries.len().saturating_sub(MAX_EVENTS);
     let events = entries.iter().skip(left_out).filter_map(|entry| serde_json::from_slice::<Json>(&entry.body).ok());
     let mut shown = json!(incident);
@@ -76,19 +79,15 @@ pub async fn incident(api: &Api, arguments: &[u8]) -> Answer {
     Ok(shown.to_string())
 }
 
-pub async fn evidence(api: &Api, arguments: &[u8]) -> Answer {
+pub async fn evidence(api: &Api, arguments: &[u8]) -> Result<String> {
     let Named { id } = from_json(arguments, &api.redactor)?;
     let incident = find(api, id).await?;
     let shown = json!(incident);
     Ok(json!({"id": id, "diagnosis": shown["diagnosis"], "conditions": shown["conditions"]}).to_string())
 }
 
-pub async fn find(api: &Api, id: IncidentId) -> Result<Incident, String> {
-    let incident = api.reader.read(move |reader| reader.incident(id)).await.map_err(unreadable)?;
+pub async fn find(api: &Api, id: IncidentId) -> Result<Incident> {
+    let incident = api.reader.read(move |reader| reader.incident(id)).await.context(UNREADABLE)?;
     let incident = incident.map(|incident| without_secrets(incident, &api.redactor));
-    incident.ok_or_else(|| format!("there is no incident {id}"))
-}
-
-fn unreadable(error: anyhow::Error) -> String {
-    format!("the database cannot be read: {error:#}")
+    incident.with_context(|| format!("there is no incident {id}"))
 }

@@ -1,7 +1,7 @@
 use serde_json::{Value as Json, json};
 
-use super::fate::Fate;
-use super::{Answer, OWN_TOOLS, call, reading};
+use super::pending::PendingCall;
+use super::{OWN_TOOLS, call, reading};
 use crate::domain::{EventData, Globs, IncidentId, Risk, ToolCall, ToolSpec};
 use crate::signal::{Place, Redactor, ServiceId};
 
@@ -10,7 +10,7 @@ fn with(mut object: Json, more: &Json) -> Json {
     object
 }
 
-fn read(more: &Json) -> Result<ToolCall, String> {
+fn read(more: &Json) -> anyhow::Result<ToolCall> {
     let arguments = with(json!({"target": "cart", "reason": "it is stuck"}), more);
     call::read("restart", arguments.to_string().as_bytes(), &Redactor::for_tests())
 }
@@ -62,12 +62,12 @@ fn a_bad_call_names_its_field() {
         (json!({"params": {"to": ["oncall@example.com"]}}), secret("to")),
     ];
     for (more, problem) in cases {
-        assert_eq!(read(&more).err(), Some(problem));
+        assert_eq!(read(&more).err().map(|error| format!("{error:#}")), Some(problem));
     }
 }
 
 /// Each is a type, and the fields in which it differs from an Event about the call.
-fn fate(events: &[(&str, Json)]) -> Option<Answer> {
+fn settled_by(events: &[(&str, Json)]) -> Option<anyhow::Result<String>> {
     let usual = json!({
         "tool": "restart", "target": "cart", "attempt": 2, "action_hash": "", "approved_by": null,
         "ok": true, "detail": "exit status 0", "output": "", "verdict": "deny", "reasons": ["one", "two"],
@@ -75,10 +75,10 @@ fn fate(events: &[(&str, Json)]) -> Option<Answer> {
         "expires_at": "2026-01-01T00:00:00Z", "reason": "the cap", "severity": "critical", "summary": "", "tried": [],
         "by": "itself", "attempts": 0, "note": "it went away",
     });
-    let mut fate = Fate::new(IncidentId(7), "restart", "cart");
+    let mut pending = PendingCall::new(IncidentId(7), "restart", "cart");
     events.iter().find_map(|(kind, more)| {
         let event = json!({"type": kind, "data": with(usual.clone(), more)});
-        fate.take(&serde_json::from_value::<EventData>(event).unwrap())
+        pending.take(&serde_json::from_value::<EventData>(event).unwrap())
     })
 }
 
@@ -106,6 +106,6 @@ fn the_log_settles_a_call() {
         (vec![ours("action.started"), ours("incident.escalated")], None),
     ];
     for (events, answer) in cases {
-        assert_eq!(fate(&events), answer);
+        assert_eq!(settled_by(&events).map(|result| result.map_err(|error| format!("{error:#}"))), answer);
     }
 }

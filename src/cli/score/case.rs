@@ -60,7 +60,8 @@ pub struct Case {
 
 /// Every case in and under `folder`, in the order of their paths.
 pub fn find(folder: &Path) -> Result<Vec<Case>> {
-    let (mut cases, mut folders) = (Vec::new(), vec![(folder.to_path_buf(), 0)]);
+    let mut cases = Vec::new();
+    let mut folders = vec![(folder.to_path_buf(), 0)];
     while let Some((next, depth)) = folders.pop() {
         let label_file = next.join(LABEL_FILE);
         if label_file.exists() {
@@ -92,7 +93,7 @@ impl Case {
         };
         ensure!(!written.inputs.is_empty(), "inputs: must name at least one file");
         let input = |text: &String| {
-            let mut input: Input = text.parse().map_err(|error| anyhow!("inputs: {error}"))?;
+            let mut input: Input = text.parse().map_err(|error| anyhow!("inputs: {error:#}"))?;
             input.path = folder.join(&input.path);
             Ok(input)
         };
@@ -149,7 +150,9 @@ impl Case {
 }
 
 fn read_cached(path: &Path, each: &mut dyn FnMut(&Batch)) -> Result<()> {
-    let (mut file, mut length, mut bytes) = (BufReader::new(File::open(path)?), [0; 4], Vec::new());
+    let mut file = BufReader::new(File::open(path)?);
+    let mut length = [0; 4];
+    let mut bytes = Vec::new();
     while !io::BufRead::fill_buf(&mut file)?.is_empty() {
         file.read_exact(&mut length)?;
         let length = u32::from_le_bytes(length);

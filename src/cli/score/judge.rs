@@ -199,7 +199,8 @@ impl<'c> Replay<'c> {
         let unlabelled =
             incidents.iter().filter(|incident| !self.windows.iter().any(|window| is_within(incident, window)));
         scored.unlabelled_incidents = unlabelled.map(|it| format!("{:.0} {}", it.opened_at, it.title())).collect();
-        let (mut labelled, mut covered_to) = (0.0, scored_from);
+        let mut labelled = 0.0;
+        let mut covered_to = scored_from;
         for window in self.windows {
             labelled += window.to.since(window.from.max(covered_to)).as_secs_f64();
             covered_to = covered_to.max(window.to);

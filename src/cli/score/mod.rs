@@ -41,7 +41,9 @@ pub fn run(options: &Options, arguments: Arguments) -> Result<()> {
         );
     }
     cases.retain(|case| arguments.sets.is_empty() || arguments.sets.contains(&case.set));
-    arguments.cache.iter().try_for_each(|cache| files::create_data_dir(cache))?;
+    if let Some(cache) = &arguments.cache {
+        files::create_data_dir(cache)?;
+    }
 
     let mut sets = BTreeMap::<&str, Counts>::new();
     for (case, scored) in cases.iter().zip(score_all(&cases, options, &arguments)) {
@@ -51,22 +53,29 @@ pub fn run(options: &Options, arguments: Arguments) -> Result<()> {
             output::json(&json!({"case": case.name, "set": case.set, "score": scored}))?;
             continue;
         }
-        let unlabelled = scored.unlabelled_incidents.iter().filter(|_| arguments.unlabelled);
-        for (what, text) in
-            scored.misses.iter().map(|miss| ("missed", miss)).chain(unlabelled.map(|it| ("unlabelled", it)))
-        {
-            output::line(printable(&format!("{} {what}: {text}", case.name)))?;
+        for miss in &scored.misses {
+            output::line(printable(&format!("{} missed: {miss}", case.name)))?;
+        }
+        if arguments.unlabelled {
+            for incident in &scored.unlabelled_incidents {
+                output::line(printable(&format!("{} unlabelled: {incident}", case.name)))?;
+            }
         }
     }
-    sets.iter().try_for_each(|(set, counts)| match options.json {
-        true => output::json(&json!({"set": set, "total": counts})),
-        false => output::line(printable(&format!("{set}: {}", describe(counts)))),
-    })
+    for (set, counts) in &sets {
+        if options.json {
+            output::json(&json!({"set": set, "total": counts}))?;
+        } else {
+            output::line(printable(&format!("{set}: {}", describe(counts))))?;
+        }
+    }
+    Ok(())
 }
 
 /// On every core, and in the order of the cases.
 fn score_all(cases: &[Case], options: &Options, arguments: &Arguments) -> Vec<Result<Scored>> {
-    let (next, progress) = (AtomicUsize::new(0), output::progress("Scoring", cases.len() as u64));
+    let next = AtomicUsize::new(0);
+    let progress = output::progress("Scoring", cases.len() as u64);
     let (sender, results) = std::sync::mpsc::channel();
     std::thread::scope(|scope| {
         for _ in 0..std::thread::available_parallelism().map_or(1, usize::from) {

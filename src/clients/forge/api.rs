@@ -9,7 +9,7 @@ use reqwest::{Method, Response, StatusCode};
 use serde_json::Value as Json;
 
 use super::ForgeKind;
-use super::rate_limit::{self, Account};
+use super::rate_limit::{self, RateLimitKey};
 use crate::clients::http;
 use crate::domain::{Secret, duration_text, is_repository_path};
 use crate::signal::clip;
@@ -22,14 +22,14 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b
 
 #[derive(Debug, thiserror::Error)]
 #[error("{kind} answered {status}: {message}")]
-struct Refusal {
+struct ErrorResponse {
     kind: ForgeKind,
     status: StatusCode,
     message: String,
 }
 
 pub fn status_of(error: &anyhow::Error) -> Option<u16> {
-    error.downcast_ref::<Refusal>().map(|refusal| refusal.status.as_u16())
+    error.downcast_ref::<ErrorResponse>().map(|response| response.status.as_u16())
 }
 
 pub struct Api<'a> {
@@ -39,13 +39,13 @@ pub struct Api<'a> {
     token: &'a Secret,
     /// Of one request.
     timeout: Duration,
-    account: Account,
+    rate_limit_key: RateLimitKey,
 }
 
 impl<'a> Api<'a> {
     pub fn new(kind: ForgeKind, url: &str, token: &'a Secret, timeout: Duration) -> Api<'a> {
         let url = url.trim_end_matches('/');
-        Api { kind, url: url.into(), token, timeout, account: Account::new(url, token) }
+        Api { kind, url: url.into(), token, timeout, rate_limit_key: RateLimitKey::new(url, token) }
     }
 
     pub async fn get(&self, path: &str) -> Result<Json> {
@@ -78,13 +78,14 @@ impl<'a> Api<'a> {
 
     /// Only a call that a rate limit turned away is made again: it had no effect.
     async fn exchange(&self, method: Method, path: &str, body: Option<Json>) -> Result<(HeaderMap, Json)> {
-        if let Some(left) = self.account.paused_for() {
+        if let Some(left) = self.rate_limit_key.paused_for() {
             bail!("{} is not called until its rate limit ends, in {}", self.kind, duration_text(left));
         }
         let mut retries = 0;
         loop {
             let response = self.send(method.clone(), path, body.as_ref()).await?;
-            let (status, headers) = (response.status(), response.headers().clone());
+            let status = response.status();
+            let headers = response.headers().clone();
             let (reply, is_whole) = http::read_capped(response, MAX_REPLY_BYTES).await?;
             if status.is_success() {
                 ensure!(is_whole, "{}'s answer is over {} MiB", self.kind, MAX_REPLY_BYTES >> 20);
@@ -99,7 +100,7 @@ impl<'a> Api<'a> {
                     continue;
                 }
                 Some(wait) => {
-                    self.account.pause(wait);
+                    self.rate_limit_key.pause(wait);
                     message += &format!(" (rate limited for {})", duration_text(wait));
                 }
                 None if status.is_redirection() => {
@@ -107,7 +108,7 @@ impl<'a> Api<'a> {
                 }
                 None => {}
             }
-            return Err(Refusal { kind: self.kind, status, message }.into());
+            return Err(ErrorResponse { kind: self.kind, status, message }.into());
         }
     }
 

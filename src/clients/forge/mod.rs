@@ -19,7 +19,7 @@ use crate::signal::words;
 pub(super) use api::Api;
 use api::{encoded, encoded_path};
 pub use pulls::{PullRequest, PullState};
-pub use reading::{File, MAX_FILE_BYTES};
+pub use reading::{MAX_FILE_BYTES, RepositoryFile};
 pub use writing::{NewCommit, NewFile};
 
 words!(ForgeKind { #[default] Github = "github", Gitlab = "gitlab", Gitea = "gitea" });

@@ -19,11 +19,11 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 
 /// A token at a forge. Tools and webhooks that share one share its limit, across reloads too.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Account(u64);
+pub struct RateLimitKey(u64);
 
-impl Account {
-    pub fn new(api_url: &str, token: &Secret) -> Account {
-        Account(xxh3_64(format!("{api_url} {}", token.expose()).as_bytes()))
+impl RateLimitKey {
+    pub fn new(api_url: &str, token: &Secret) -> RateLimitKey {
+        RateLimitKey(xxh3_64(format!("{api_url} {}", token.expose()).as_bytes()))
     }
 
     pub fn pause(self, wait: Duration) {
@@ -36,9 +36,10 @@ impl Account {
 }
 
 /// The ends of those that last still.
-fn pauses() -> MutexGuard<'static, BTreeMap<Account, Instant>> {
-    static PAUSES: Mutex<BTreeMap<Account, Instant>> = Mutex::new(BTreeMap::new());
-    let (mut pauses, now) = (PAUSES.lock().unwrap_or_else(PoisonError::into_inner), Instant::now());
+fn pauses() -> MutexGuard<'static, BTreeMap<RateLimitKey, Instant>> {
+    static PAUSES: Mutex<BTreeMap<RateLimitKey, Instant>> = Mutex::new(BTreeMap::new());
+    let mut pauses = PAUSES.lock().unwrap_or_else(PoisonError::into_inner);
+    let now = Instant::now();
     pauses.retain(|_, until| *until > now);
     pauses
 }
@@ -50,7 +51,10 @@ pub fn wait_after(status: StatusCode, headers: &HeaderMap, message: &str) -> Opt
     }
     let number = |name: &str| headers.get(name)?.to_str().ok()?.parse::<u32>().ok();
     let until_reset = || {
-        let reset = number("x-ratelimit-reset").filter(|_| number("x-ratelimit-remaining") == Some(0))?;
+        if number("x-ratelimit-remaining") != Some(0) {
+            return None;
+        }
+        let reset = number("x-ratelimit-reset")?;
         Some(Duration::from_secs((i64::from(reset) - clock::now().secs()).max(1).unsigned_abs()))
     };
     let is_limited = status == StatusCode::TOO_MANY_REQUESTS || message.contains("rate limit");

@@ -12,7 +12,7 @@ use super::api::{encoded, encoded_path, items, status_of, text};
 
 pub const MAX_FILE_BYTES: usize = 256 << 10;
 
-pub struct File {
+pub struct RepositoryFile {
     /// Git's name for its content.
     pub blob: String,
     /// None unless it is a regular file of UTF-8, of at most [`MAX_FILE_BYTES`].
@@ -46,14 +46,17 @@ impl Repository<'_> {
         self.api.find(&path).await?.map(|found| text(&found, pointer)).transpose()
     }
 
-    pub async fn file(&self, commit: &str, path: &str) -> Result<Option<File>> {
+    pub async fn file(&self, commit: &str, path: &str) -> Result<Option<RepositoryFile>> {
         let segments = encoded_path(path)?;
         let (place, blob_key) = match self.api.kind {
             Github | Gitea => (format!("/contents/{segments}"), "sha"),
             Gitlab => (format!("/repository/files/{}", encoded(path)), "blob_id"),
         };
         let found = self.api.find(&format!("{place}?ref={}", encoded(commit))).await?;
-        Ok(found.map(|found| File { blob: found[blob_key].as_str().unwrap_or_default().into(), text: content(&found) }))
+        Ok(found.map(|found| RepositoryFile {
+            blob: found[blob_key].as_str().unwrap_or_default().into(),
+            text: content(&found),
+        }))
     }
 
     /// `id` is hexadecimal, and may be abbreviated.

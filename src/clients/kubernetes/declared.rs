@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::Value as Json;
 
-use super::live::first_line;
+use super::first_line;
 use crate::domain::object::{at, list, text};
 use crate::domain::routes::{self, Weights};
 use crate::domain::{Catalog, ObjectKind, ObjectRef, Problems, Service, Workload, is_object_name, quantity};
@@ -71,7 +71,8 @@ impl Declaration {
             differences
                 .push(Difference { field, text: format!("{what}: {}, declared {}", shown(live), shown(declared)) });
         };
-        let (replicas, declared_replicas) = (at(live, "/spec/replicas"), at(declared, "/spec/replicas"));
+        let replicas = at(live, "/spec/replicas");
+        let declared_replicas = at(declared, "/spec/replicas");
         if !is_autoscaled && !declared_replicas.is_null() && replicas != declared_replicas {
             differs("replicas", "replicas", replicas, declared_replicas);
         }
@@ -84,7 +85,8 @@ impl Declaration {
             }
             for resource in ["cpu", "memory"] {
                 let pointer = format!("/resources/requests/{resource}");
-                let (request, declared_request) = (at(running, &pointer), at(wanted, &pointer));
+                let request = at(running, &pointer);
+                let declared_request = at(wanted, &pointer);
                 if !declared_request.is_null() && !quantity::same(request, declared_request) {
                     differs("requests", &format!("{resource} request of {name}"), request, declared_request);
                 }

@@ -13,7 +13,7 @@ use serde_json::{Value as Json, json};
 use tokio::sync::Mutex;
 
 use super::watch::{WATCH_FOR, Watch};
-use super::{FIELD_MANAGER, KubernetesSettings, Page, Refusal};
+use super::{FIELD_MANAGER, KubernetesSettings, Page, StatusError, first_line};
 use crate::clients::http::{asked_wait, install_tls_provider};
 use crate::domain::object::{put, text};
 use crate::domain::{ObjectKind, ObjectRef, duration_text, is_object_name};
@@ -46,7 +46,9 @@ impl Live {
         let url = list_url(kind, namespace, &[("limit", PAGE_SIZE), ("labelSelector", labels), ("continue", next)]);
         let mut list = self.call(Method::GET, &url, Vec::new()).await?;
         let mut items = list.get_mut("items").and_then(Json::as_array_mut).map(std::mem::take).unwrap_or_default();
-        items.iter_mut().for_each(|item| put(item, "/kind", kind.as_str().into()));
+        for item in &mut items {
+            put(item, "/kind", kind.as_str().into());
+        }
         Ok(Page { items, next: text(&list, "/metadata/continue").into() })
     }
 
@@ -75,7 +77,8 @@ impl Live {
 
     /// Sends again while the server says that it is busy, and the time-out leaves room to wait.
     async fn send(&self, method: Method, url: &str, body: Vec<u8>) -> Result<Body> {
-        let (began, mut retries) = (Instant::now(), 0);
+        let began = Instant::now();
+        let mut retries = 0;
         loop {
             let (head, answer) = self.send_once(method.clone(), url, body.clone()).await?.into_parts();
             if head.status.is_success() {
@@ -84,13 +87,15 @@ impl Live {
             let message = error_message(&read_all(answer).await?);
             let wait = if head.status == StatusCode::TOO_MANY_REQUESTS {
                 Some(asked_wait(&head.headers).unwrap_or(UNSTATED_WAIT))
+            } else if head.status.is_server_error() && method == Method::GET {
+                asked_wait(&head.headers)
             } else {
                 // A patch may have been made in spite of a server error.
-                asked_wait(&head.headers).filter(|_| head.status.is_server_error() && method == Method::GET)
+                None
             };
             let time_left = self.settings.timeout.saturating_sub(began.elapsed());
             let Some(wait) = wait.filter(|wait| *wait < time_left && retries < MAX_RETRIES) else {
-                return Err(Refusal::new(head.status.as_u16().into(), &message).into());
+                return Err(StatusError::new(head.status.as_u16().into(), &message).into());
             };
             tokio::time::sleep(wait).await;
             retries += 1;
@@ -112,7 +117,7 @@ impl Live {
             // The credentials may have been replaced.
             *self.client.lock().await = None;
         }
-        answer.map_err(broken)
+        answer.map_err(connection_error)
     }
 
     async fn client(&self) -> Result<Client> {
@@ -159,7 +164,7 @@ pub(super) async fn within<T>(limit: Duration, work: impl Future<Output = Result
 }
 
 async fn read_chunk(body: &mut Body) -> Result<Option<Bytes>> {
-    let frame = body.frame().await.transpose().map_err(broken)?;
+    let frame = body.frame().await.transpose().map_err(connection_error)?;
     Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
 }
 
@@ -172,7 +177,7 @@ async fn read_all(mut body: Body) -> Result<Vec<u8>> {
     Ok(all)
 }
 
-pub(super) fn broken(error: kube::Error) -> anyhow::Error {
+pub(super) fn connection_error(error: kube::Error) -> anyhow::Error {
     anyhow!("cannot reach Kubernetes: {}", anyhow::Error::new(error).root_cause())
 }
 
@@ -181,11 +186,6 @@ fn error_message(body: &[u8]) -> String {
         Ok(json) if json["message"].is_string() => text(&json, "/message").to_string(),
         _ => String::from_utf8_lossy(body).into_owned(),
     }
-}
-
-/// The later lines of a YAML error quote the file, which may hold credentials.
-pub(super) fn first_line(error: &impl ToString) -> String {
-    error.to_string().lines().next().unwrap_or_default().into()
 }
 
 /// The core group has no name.

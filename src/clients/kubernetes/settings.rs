@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+use super::NO_CLIENT;
 use crate::domain::{Problems, is_object_name};
 use crate::signal::Place;
 
@@ -51,6 +52,7 @@ impl KubernetesSettings {
     }
 
     pub fn check(&self, problems: &mut Problems) {
+        problems.require(cfg!(feature = "kubernetes"), "kubernetes", NO_CLIENT);
         problems.require(
             (1..=MAX_NAMESPACES).contains(&self.namespaces.len()),
             "kubernetes.namespaces",

@@ -8,10 +8,9 @@ use futures_util::stream::BoxStream;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client};
-use serde_json::Value as Json;
 
-use super::Refusal;
-use super::live::{broken, group_and_version, within};
+use super::live::{connection_error, group_and_version, within};
+use super::{Sighting, StatusError};
 use crate::domain::ObjectKind;
 use crate::domain::object::put;
 
@@ -19,19 +18,11 @@ use crate::domain::object::put;
 pub const WATCH_FOR: Duration = Duration::from_secs(60);
 const PAGE_SIZE: u32 = 200;
 
-pub enum Sighting {
-    /// What is seen from here to `Listed` is all that there is.
-    Listing,
-    Listed,
-    Seen(Json),
-    Gone(Json),
-}
-
 pub struct Watch {
     kind: ObjectKind,
     events: BoxStream<'static, watcher::Result<Event<DynamicObject>>>,
     /// For each page of the list, while there is one.
-    patience: Option<Duration>,
+    list_timeout: Option<Duration>,
 }
 
 impl Watch {
@@ -45,12 +36,12 @@ impl Watch {
         };
         let config = watcher::Config::default().page_size(PAGE_SIZE).timeout(WATCH_FOR.as_secs() as u32);
         let config = if kind == ObjectKind::Event { config.fields("type=Warning") } else { config };
-        Watch { kind, events: watcher::watcher(api, config).boxed(), patience: Some(timeout) }
+        Watch { kind, events: watcher::watcher(api, config).boxed(), list_timeout: Some(timeout) }
     }
 
     pub async fn next(&mut self) -> Result<Sighting> {
-        let next = async { self.events.next().await.context("the watch has ended")?.map_err(described) };
-        let event = match self.patience {
+        let next = async { self.events.next().await.context("the watch has ended")?.map_err(watch_error) };
+        let event = match self.list_timeout {
             Some(limit) => within(limit, next).await?,
             None => next.await?,
         };
@@ -65,14 +56,14 @@ impl Watch {
             Event::InitApply(object) | Event::Apply(object) => Sighting::Seen(json(object)?),
             Event::Delete(object) => Sighting::Gone(json(object)?),
             Event::InitDone => {
-                self.patience = None;
+                self.list_timeout = None;
                 Sighting::Listed
             }
         })
     }
 }
 
-fn described(error: watcher::Error) -> anyhow::Error {
+fn watch_error(error: watcher::Error) -> anyhow::Error {
     use watcher::Error::*;
     match error {
         WatchError(status)
@@ -81,9 +72,9 @@ fn described(error: watcher::Error) -> anyhow::Error {
         | WatchFailed(kube::Error::Api(status)) => {
             let asked_pause =
                 Duration::from_secs(status.details.as_ref().map_or(0, |it| it.retry_after_seconds).into());
-            Refusal { asked_pause, ..Refusal::new(status.code.into(), &status.message) }.into()
+            StatusError { asked_pause, ..StatusError::new(status.code.into(), &status.message) }.into()
         }
-        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => broken(error),
+        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => connection_error(error),
         NoResourceVersion => anyhow!("the answer of Kubernetes has no resource version"),
     }
 }

@@ -19,7 +19,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::McpSettings;
 use crate::clients::http::{client_for, plain_error};
-use crate::clients::process::{self, Group};
+use crate::clients::process::{self, ProcessGroup};
 use crate::domain::duration_text;
 use crate::signal::clip;
 
@@ -40,7 +40,7 @@ pub struct Connection {
 
 /// A server that Sentinel started. Dropping it kills its process group.
 struct Server {
-    group: Group,
+    group: ProcessGroup,
     child: Child,
     _stderr: AbortOnDropHandle<String>,
 }
@@ -105,7 +105,7 @@ async fn connect(
 ) -> Result<(Service, Option<Server>)> {
     match (&settings.command, &settings.url) {
         (Some(argv), _) => start(argv, settings, mode, timeout).await.map(|(service, server)| (service, Some(server))),
-        (None, Some(url)) => Ok((reach(url, settings, mode, timeout).await?, None)),
+        (None, Some(url)) => Ok((connect_over_http(url, settings, mode, timeout).await?, None)),
         (None, None) => bail!("the MCP server has neither `command` nor `url`"),
     }
 }
@@ -123,14 +123,14 @@ async fn start(
         .stderr(Stdio::piped())
         .spawn()
         .with_context(|| format!("cannot start {program}"))?;
-    let group = Group::of(&child);
+    let group = ProcessGroup::of(&child);
     let (Some(stdin), Some(stdout), Some(stderr)) = (child.stdin.take(), child.stdout.take(), child.stderr.take())
     else {
         bail!("cannot open pipes to {program}");
     };
     let stderr = AbortOnDropHandle::new(tokio::spawn(drain(stderr)));
     let transport = AsyncRwTransport::<RoleClient, _, _>::new(stdout, stdin).with_max_line_length(MAX_MESSAGE_BYTES);
-    match greet(transport, mode, timeout).await {
+    match handshake(transport, mode, timeout).await {
         Ok(service) => Ok((service, Server { group, child, _stderr: stderr })),
         Err(error) => {
             drop(group);
@@ -150,7 +150,12 @@ async fn drain(mut stderr: ChildStderr) -> String {
     shorten(&String::from_utf8_lossy(&kept))
 }
 
-async fn reach(url: &str, settings: &McpSettings, mode: ClientLifecycleMode, timeout: Duration) -> Result<Service> {
+async fn connect_over_http(
+    url: &str,
+    settings: &McpSettings,
+    mode: ClientLifecycleMode,
+    timeout: Duration,
+) -> Result<Service> {
     let mut headers = HashMap::new();
     for (name, value) in &settings.headers {
         headers.insert(HeaderName::try_from(name)?, HeaderValue::try_from(value.expose())?);
@@ -163,10 +168,10 @@ async fn reach(url: &str, settings: &McpSettings, mode: ClientLifecycleMode, tim
         .reinit_on_expired_session(false);
     config.auth_header = settings.token.as_ref().map(|token| token.expose().to_string());
     let transport = StreamableHttpClientTransport::with_client(client_for(url)?.clone(), config);
-    greet(transport, mode, timeout).await
+    handshake(transport, mode, timeout).await
 }
 
-async fn greet<T, E, A>(transport: T, mode: ClientLifecycleMode, timeout: Duration) -> Result<Service>
+async fn handshake<T, E, A>(transport: T, mode: ClientLifecycleMode, timeout: Duration) -> Result<Service>
 where
     T: IntoTransport<RoleClient, E, A>,
     E: std::error::Error + Send + Sync + 'static,

@@ -91,7 +91,9 @@ fn newest_revision(request: &Json, region: Option<&str>) -> Json {
         "tools/call" if region == Some("eu") => json!({"content": [{"type": "text", "text": "done"}]}),
         _ => return json!({"jsonrpc": "2.0", "id": request["id"], "error": {"code": -32020, "message": "refused"}}),
     };
-    (result["resultType"], result["ttlMs"], result["cacheScope"]) = (json!("complete"), json!(0), json!("private"));
+    result["resultType"] = json!("complete");
+    result["ttlMs"] = json!(0);
+    result["cacheScope"] = json!("private");
     json!({"jsonrpc": "2.0", "id": request["id"], "result": result})
 }
 

@@ -4,9 +4,9 @@ use genai::adapter::AdapterKind;
 use genai::chat::{ChatOptions, ChatRequest, ChatResponse, JsonSpec, ReasoningEffort, StopReason};
 use serde_json::{Value as Json, json};
 
-use super::reply::Ending;
+use super::reply::FinishReason;
 use super::schema;
-use super::server::{Server, Trouble};
+use super::server::{CallError, Server};
 use super::settings::{ModelSettings, Provider};
 use crate::signal::clip;
 
@@ -22,7 +22,7 @@ pub struct Prompt<'a> {
 
 pub struct Reply {
     pub text: String,
-    pub ending: Ending,
+    pub finish_reason: FinishReason,
     pub tokens_in: Option<u64>,
     pub tokens_out: Option<u64>,
 }
@@ -44,7 +44,7 @@ pub async fn send(
     settings: &ModelSettings,
     key: Option<&str>,
     prompt: &Prompt<'_>,
-) -> Result<Reply, Trouble> {
+) -> Result<Reply, CallError> {
     let target = match settings.provider {
         Provider::OpenAi => server.target_at("chat/completions", AdapterKind::OpenAI, prompt.model, key),
         // genai's Ollama adapter can send neither a schema nor the context size, without which Ollama cuts a prompt
@@ -102,7 +102,8 @@ fn options(settings: &ModelSettings, format: Option<Json>) -> ChatOptions {
 impl Reply {
     fn from_genai(response: &ChatResponse) -> Reply {
         let count = |tokens: Option<i32>| tokens.and_then(|tokens| u64::try_from(tokens).ok());
-        let (usage, text) = (&response.usage, response.texts().concat());
+        let usage = &response.usage;
+        let text = response.texts().concat();
         let tokens_in = count(usage.prompt_tokens);
         // Thoughts are paid for, and some servers count them only in the total.
         let rest_of_total = count(usage.total_tokens).zip(tokens_in).map(|(total, read)| total.saturating_sub(read));
@@ -117,16 +118,16 @@ impl Reply {
     }
 
     fn new(text: &str, stop: Option<&StopReason>, tokens_in: Option<u64>, tokens_out: Option<u64>) -> Reply {
-        let ending = match stop {
-            Some(StopReason::ContentFilter(_)) => Ending::Refused,
-            Some(StopReason::MaxTokens(_)) => Ending::CutOff,
-            Some(StopReason::Other(reason)) if reason == "schema_enforcement_failed" => Ending::OffSchema,
-            _ if text.len() > MAX_REPLY_BYTES => Ending::CutOff,
-            _ => Ending::Whole,
+        let finish_reason = match stop {
+            Some(StopReason::ContentFilter(_)) => FinishReason::Refused,
+            Some(StopReason::MaxTokens(_)) => FinishReason::CutOff,
+            Some(StopReason::Other(reason)) if reason == "schema_enforcement_failed" => FinishReason::OffSchema,
+            _ if text.len() > MAX_REPLY_BYTES => FinishReason::CutOff,
+            _ => FinishReason::Whole,
         };
         // A server that does not count may say zero.
         let [tokens_in, tokens_out] = [tokens_in, tokens_out].map(|tokens| tokens.filter(|tokens| *tokens > 0));
-        Reply { text: clip(text, MAX_REPLY_BYTES).into(), ending, tokens_in, tokens_out }
+        Reply { text: clip(text, MAX_REPLY_BYTES).into(), finish_reason, tokens_in, tokens_out }
     }
 }
 
@@ -136,7 +137,11 @@ mod tests {
 
     #[test]
     fn a_reply_that_the_server_could_not_hold_to_the_schema_is_not_whole() {
-        let ending = |reason: &str| Reply::new("{}", Some(&StopReason::from(reason.to_string())), None, None).ending;
-        assert_eq!(["end_turn", "schema_enforcement_failed"].map(ending), [Ending::Whole, Ending::OffSchema]);
+        let finish_reason =
+            |reason: &str| Reply::new("{}", Some(&StopReason::from(reason.to_string())), None, None).finish_reason;
+        assert_eq!(
+            ["end_turn", "schema_enforcement_failed"].map(finish_reason),
+            [FinishReason::Whole, FinishReason::OffSchema]
+        );
     }
 }

@@ -19,7 +19,7 @@ pub struct Embedder {
 
 impl Embedder {
     pub fn new(settings: &EmbeddingSettings) -> Result<Embedder> {
-        let server = Server::new(settings.base().map_err(anyhow::Error::msg)?, settings.timeout)?;
+        let server = Server::new(settings.base()?, settings.timeout)?;
         Ok(Embedder { settings: settings.clone(), server })
     }
 
@@ -33,7 +33,8 @@ impl Embedder {
         let hidden = Pseudonyms::avoiding(&[text]).hide(text.trim());
         let text = clip(&hidden, MAX_TEXT_BYTES);
         ensure!(!text.is_empty(), "there is no text to embed");
-        let (server, key) = (&self.server, self.settings.key());
+        let server = &self.server;
+        let key = self.settings.key();
         let key = key.as_deref();
         let target = match self.settings.provider {
             Provider::OpenAi => server.target_at("embeddings", AdapterKind::OpenAI, self.model(), key),
@@ -42,7 +43,7 @@ impl Embedder {
             other => return Err(anyhow!("{other} cannot be used for embeddings")),
         };
         let response = server.call(key, || server.client.embed(target.clone(), text, None)).await;
-        let vectors = response.map_err(|trouble| anyhow!("cannot embed: {}", trouble.message))?.into_vectors();
+        let vectors = response.map_err(|error| anyhow!("cannot embed: {error}"))?.into_vectors();
         unit_length(&vectors.into_iter().next().unwrap_or_default())
     }
 }

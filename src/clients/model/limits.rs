@@ -29,9 +29,17 @@ pub struct Limits {
 
 /// Tokens set aside for an ask under way, so that asks made together cannot overspend.
 #[derive(Debug)]
-pub struct Held {
+pub struct Reservation {
     day: i64,
     tokens: u64,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum LimitError {
+    #[error("{failures} asks in a row failed, so asking is paused")]
+    BreakerOpen { failures: u32 },
+    #[error("too little is left of llm.daily_tokens: {spent} of {budget} are spent")]
+    OverBudget { spent: u64, budget: u64 },
 }
 
 impl Limits {
@@ -44,27 +52,32 @@ impl Limits {
     }
 
     pub fn restore(&mut self, day: i64, tokens: u64) {
-        (self.day, self.spent) = (day, self.spent(day).max(tokens));
+        self.spent = self.spent(day).max(tokens);
+        self.day = day;
     }
 
-    pub fn admit(&mut self, day: i64, now: Instant, tokens: u64) -> Result<Held, String> {
+    pub fn admit(&mut self, day: i64, now: Instant, tokens: u64) -> Result<Reservation, LimitError> {
         if self.open_until.is_some_and(|until| now < until) {
-            return Err(format!("{} asks in a row failed, so asking is paused", self.failures_in_a_row));
+            return Err(LimitError::BreakerOpen { failures: self.failures_in_a_row });
         }
-        let (spent, budget) = (self.spent(day), self.daily_tokens);
+        let spent = self.spent(day);
+        let budget = self.daily_tokens;
         if spent.saturating_add(tokens) > budget {
-            return Err(format!("too little is left of llm.daily_tokens: {spent} of {budget} are spent"));
+            return Err(LimitError::OverBudget { spent, budget });
         }
-        (self.day, self.spent) = (day, spent.saturating_add(tokens));
+        self.day = day;
+        self.spent = spent.saturating_add(tokens);
         // After a pause one ask tries the server, and the others are refused until it is answered.
-        self.open_until = self.open_until.map(|_| now + OPEN_FOR);
-        Ok(Held { day, tokens })
+        if self.open_until.is_some() {
+            self.open_until = Some(now + OPEN_FOR);
+        }
+        Ok(Reservation { day, tokens })
     }
 
     /// A poor reply is still `answered`: the breaker is for a server that is down.
-    pub fn settle(&mut self, held: Held, now: Instant, tokens: u64, answered: bool) {
-        if held.day == self.day {
-            self.spent = self.spent.saturating_sub(held.tokens).saturating_add(tokens);
+    pub fn settle(&mut self, reservation: Reservation, now: Instant, tokens: u64, answered: bool) {
+        if reservation.day == self.day {
+            self.spent = self.spent.saturating_sub(reservation.tokens).saturating_add(tokens);
         }
         self.failures_in_a_row = if answered { 0 } else { self.failures_in_a_row.saturating_add(1) };
         self.open_until = (self.failures_in_a_row >= FAILURES_TO_OPEN).then(|| now + OPEN_FOR);
@@ -77,7 +90,8 @@ mod tests {
 
     #[test]
     fn the_breaker_opens_tries_once_and_closes() {
-        let (mut limits, start) = (Limits::new(100), Instant::now());
+        let mut limits = Limits::new(100);
+        let start = Instant::now();
         // The second, whether the server would answer, and whether it is asked.
         for (second, answered, admitted) in [
             (0, false, true),
@@ -93,18 +107,19 @@ mod tests {
             (126, true, true),
         ] {
             let now = start + Duration::from_secs(second);
-            let held = limits.admit(1, now, 1);
-            assert_eq!(held.is_ok(), admitted, "at {second}");
-            if let Ok(held) = held {
+            let reservation = limits.admit(1, now, 1);
+            assert_eq!(reservation.is_ok(), admitted, "at {second}");
+            if let Ok(reservation) = reservation {
                 assert!(!matches!(second, 64 | 124) || limits.admit(1, now, 1).is_err(), "two trials at {second}");
-                limits.settle(held, now, 0, answered);
+                limits.settle(reservation, now, 0, answered);
             }
         }
     }
 
     #[test]
     fn asks_under_way_count_and_each_day_starts_afresh() {
-        let (mut limits, now) = (Limits::new(100), Instant::now());
+        let mut limits = Limits::new(100);
+        let now = Instant::now();
         let first = limits.admit(1, now, 60).unwrap();
         assert!(limits.admit(1, now, 60).is_err());
         limits.settle(first, now, 25, true);

@@ -12,6 +12,7 @@ mod settings;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
+use anyhow::{Result, bail};
 use serde_json::Value as Json;
 
 use crate::clock;
@@ -20,7 +21,8 @@ use chat::{Prompt, Reply};
 pub use embeddings::Embedder;
 use limits::{Limits, estimated_tokens};
 use pseudonyms::Pseudonyms;
-use server::{Reach, Server};
+use reply::ReplyError;
+use server::{Delivery, Server};
 pub use settings::{EmbeddingSettings, ModelSettings};
 
 pub struct Model {
@@ -30,27 +32,27 @@ pub struct Model {
 }
 
 #[derive(Debug)]
-pub struct Answer {
+pub struct AskOutcome {
     /// None if nothing was sent.
     pub exchange: Option<Exchange>,
-    pub result: Result<Json, Failure>,
+    pub result: Result<Json, ModelError>,
 }
 
-#[derive(Debug, Clone, PartialEq, thiserror::Error)]
-pub enum Failure {
+#[derive(Debug, thiserror::Error)]
+pub enum ModelError {
     /// Asking again now would not help.
-    #[error("the model is unavailable: {0}")]
-    Unavailable(String),
+    #[error("the model is unavailable: {0:#}")]
+    Unavailable(anyhow::Error),
     /// The model may do better when it is told this.
     #[error("the reply is unreadable: {0}")]
-    Unreadable(String),
+    Unreadable(ReplyError),
 }
 
 impl Model {
-    pub fn new(settings: &ModelSettings) -> anyhow::Result<Model> {
+    pub fn new(settings: &ModelSettings) -> Result<Model> {
         Ok(Model {
             settings: settings.clone(),
-            server: Server::new(settings.base().map_err(anyhow::Error::msg)?, settings.timeout)?,
+            server: Server::new(settings.base()?, settings.timeout)?,
             limits: Mutex::new(Limits::new(settings.daily_tokens)),
         })
     }
@@ -77,42 +79,48 @@ impl Model {
         }
     }
 
-    pub async fn ask(&self, role: Role, system: &str, user: &str, schema: &Json) -> Answer {
-        let unsent = |why| Answer { exchange: None, result: Err(Failure::Unavailable(why)) };
+    pub async fn ask(&self, role: Role, system: &str, user: &str, schema: &Json) -> AskOutcome {
+        let unsent = |why| AskOutcome { exchange: None, result: Err(ModelError::Unavailable(why)) };
         self.send(role, system, user, schema).await.unwrap_or_else(unsent)
     }
 
     /// An error says why nothing was sent.
-    async fn send(&self, role: Role, system: &str, user: &str, schema: &Json) -> Result<Answer, String> {
+    async fn send(&self, role: Role, system: &str, user: &str, schema: &Json) -> Result<AskOutcome> {
         let schema_text = schema.to_string();
-        let (bytes, room) = (system.len() + user.len() + schema_text.len(), self.prompt_bytes());
+        let bytes = system.len() + user.len() + schema_text.len();
+        let room = self.prompt_bytes();
         if bytes > room {
-            return Err(format!("the prompt takes {bytes} bytes, and llm.context_tokens leaves room for {room}"));
+            bail!("the prompt takes {bytes} bytes, and llm.context_tokens leaves room for {room}");
         }
         let validator = schema::validator(schema)?;
         let key = self.settings.key()?;
         let model = self.settings.roles.get(&role).unwrap_or(&self.settings.model).as_str();
         let mut pseudonyms = Pseudonyms::avoiding(&[system, user, &schema_text]);
-        let (system, user) = (pseudonyms.hide(system), pseudonyms.hide(user));
+        let system = pseudonyms.hide(system);
+        let user = pseudonyms.hide(user);
         let prompt = Prompt::new(&self.settings, model, system, user, schema::hidden(schema, &mut pseudonyms));
 
-        let (prompt_tokens, began) = (estimated_tokens(bytes), Instant::now());
-        let held = self.limits().admit(today(), began, prompt_tokens + u64::from(self.settings.output_tokens()))?;
+        let prompt_tokens = estimated_tokens(bytes);
+        let began = Instant::now();
+        let reservation =
+            self.limits().admit(today(), began, prompt_tokens + u64::from(self.settings.output_tokens()))?;
         let outcome = chat::send(&self.server, &self.settings, key.as_deref(), &prompt).await;
         let (tokens_in, tokens_out) = match &outcome {
             Ok(reply) => (
                 reply.tokens_in.unwrap_or(prompt_tokens),
                 reply.tokens_out.unwrap_or(estimated_tokens(reply.text.len())),
             ),
-            Err(trouble) if trouble.reach == Reach::Lost => (prompt_tokens, 0),
+            Err(error) if error.delivery == Delivery::Lost => (prompt_tokens, 0),
             Err(_) => (0, 0),
         };
-        self.limits().settle(held, Instant::now(), tokens_in.saturating_add(tokens_out), outcome.is_ok());
+        self.limits().settle(reservation, Instant::now(), tokens_in.saturating_add(tokens_out), outcome.is_ok());
 
         let (result, text) = match outcome {
-            Ok(Reply { text, ending, .. }) => (reply::read(&text, ending, &pseudonyms, schema, &validator), text),
-            Err(trouble) if trouble.reach == Reach::Unsent => return Err(trouble.message),
-            Err(trouble) => (Err(Failure::Unavailable(trouble.message)), String::new()),
+            Ok(Reply { text, finish_reason, .. }) => {
+                (reply::read(&text, finish_reason, &pseudonyms, schema, &validator), text)
+            }
+            Err(error) if error.delivery == Delivery::Unsent => return Err(error.cause),
+            Err(error) => (Err(ModelError::Unavailable(error.cause)), String::new()),
         };
         let exchange = Exchange {
             role,
@@ -125,7 +133,7 @@ impl Model {
             tokens_out,
             latency_ms: u64::try_from(began.elapsed().as_millis()).unwrap_or(u64::MAX),
         };
-        Ok(Answer { exchange: Some(exchange), result })
+        Ok(AskOutcome { exchange: Some(exchange), result })
     }
 
     fn limits(&self) -> MutexGuard<'_, Limits> {

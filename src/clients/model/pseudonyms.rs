@@ -8,7 +8,8 @@ use serde_json::Value as Json;
 
 /// No match is followed by a digit, which would run into the number of its name.
 static PRIVATE: LazyLock<Regex> = LazyLock::new(|| {
-    let (group, v4) = ("[0-9a-f]{1,4}", r"[0-9]+(?:\.[0-9]+){3}");
+    let group = "[0-9a-f]{1,4}";
+    let v4 = r"[0-9]+(?:\.[0-9]+){3}";
     let full = format!(r"\b(?:{group}:){{7}}{group}\b");
     let short = format!(r"(?:\b{group}(?::{group}){{0,6}}|\B)::(?:(?:{group}:){{0,6}}(?:{v4}|{group})\b|\B)");
     let uuid = "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12,}";
@@ -82,8 +83,16 @@ impl Pseudonyms {
     pub fn restore(&self, json: &mut Json) {
         match json {
             Json::String(text) => *text = self.restored(text),
-            Json::Array(items) => items.iter_mut().for_each(|item| self.restore(item)),
-            Json::Object(members) => members.values_mut().for_each(|member| self.restore(member)),
+            Json::Array(items) => {
+                for item in items {
+                    self.restore(item);
+                }
+            }
+            Json::Object(members) => {
+                for member in members.values_mut() {
+                    self.restore(member);
+                }
+            }
             _ => {}
         }
     }

@@ -1,5 +1,6 @@
 //! One JSON Schema in its three forms: pseudonymized, as a provider takes it, and as a reply is held to it.
 
+use anyhow::{Result, anyhow};
 use jsonschema::Validator;
 use serde_json::{Map, Value as Json};
 
@@ -71,7 +72,11 @@ pub fn respell_choices(reply: &mut Json, schema: &Json) {
                 respell_choices(member, &schema["properties"][name.as_str()]);
             }
         }
-        Json::Array(items) => items.iter_mut().for_each(|item| respell_choices(item, &schema["items"])),
+        Json::Array(items) => {
+            for item in items {
+                respell_choices(item, &schema["items"]);
+            }
+        }
         Json::String(text) => {
             let choices = schema["enum"].as_array().into_iter().flatten().filter_map(Json::as_str);
             let alike: Vec<&str> = choices.filter(|choice| choice.eq_ignore_ascii_case(text.as_str())).collect();
@@ -84,10 +89,10 @@ pub fn respell_choices(reply: &mut Json, schema: &Json) {
 }
 
 /// A reply that is only too wordy is not worth a second call.
-pub fn validator(schema: &Json) -> Result<Validator, String> {
+pub fn validator(schema: &Json) -> Result<Validator> {
     let mut lenient = schema.clone();
     visit(&mut lenient, &mut |keywords| keywords.retain(|keyword, _| keyword != "maxLength" && keyword != "maxItems"));
-    jsonschema::validator_for(&lenient).map_err(|error| format!("not a JSON Schema: {error}"))
+    jsonschema::validator_for(&lenient).map_err(|error| anyhow!("not a JSON Schema: {error}"))
 }
 
 #[cfg(test)]

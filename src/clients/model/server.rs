@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use anyhow::anyhow;
 use genai::adapter::AdapterKind;
 use genai::resolver::{AuthData, Endpoint};
 use genai::{Client, Headers, ModelIden, ServiceTarget, webc};
@@ -25,18 +26,19 @@ pub struct Server {
 
 /// How far a failed call got.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Reach {
+pub enum Delivery {
     Unsent,
     Refused,
     /// The server may have done the work, and charged for it.
     Lost,
 }
 
-#[derive(Debug)]
-pub struct Trouble {
-    pub reach: Reach,
+#[derive(Debug, thiserror::Error)]
+#[error("{cause:#}")]
+pub struct CallError {
+    pub delivery: Delivery,
     /// It holds no URL and no key.
-    pub message: String,
+    pub cause: anyhow::Error,
 }
 
 impl Server {
@@ -64,28 +66,29 @@ impl Server {
     }
 
     /// Makes a call, and again while the server is busy, all within the time-out.
-    pub async fn call<T, Call>(&self, key: Option<&str>, attempt: impl Fn() -> Call) -> Result<T, Trouble>
+    pub async fn call<T, Call>(&self, key: Option<&str>, attempt: impl Fn() -> Call) -> Result<T, CallError>
     where
         Call: Future<Output = genai::Result<T>>,
     {
-        let (began, mut retries) = (Instant::now(), 0);
+        let began = Instant::now();
+        let mut retries = 0;
         let time_left = || self.timeout.saturating_sub(began.elapsed());
         loop {
             let error = match tokio::time::timeout(time_left(), attempt()).await {
                 Ok(Ok(answer)) => return Ok(answer),
                 Ok(Err(error)) => error,
                 Err(_) => {
-                    let message = format!("no answer within {}", duration_text(self.timeout));
-                    return Err(Trouble { reach: Reach::Lost, message });
+                    let cause = anyhow!("no answer within {}", duration_text(self.timeout));
+                    return Err(CallError { delivery: Delivery::Lost, cause });
                 }
             };
             let is_busy =
                 error.status().is_some_and(|status| matches!(status.as_u16(), 408 | 429) || status.is_server_error());
             let wait = asked_wait(&error).unwrap_or(FIRST_BACKOFF * 2u32.pow(retries));
             if !is_busy || retries == MAX_RETRIES || wait >= time_left() {
-                let Trouble { reach, message } = trouble(error, key);
-                let was_sent_before = retries > 0 && reach == Reach::Unsent;
-                return Err(Trouble { reach: if was_sent_before { Reach::Refused } else { reach }, message });
+                let CallError { delivery, cause } = call_error(error, key);
+                let was_sent_before = retries > 0 && delivery == Delivery::Unsent;
+                return Err(CallError { delivery: if was_sent_before { Delivery::Refused } else { delivery }, cause });
             }
             tokio::time::sleep(wait).await;
             retries += 1;
@@ -107,20 +110,22 @@ fn asked_wait(error: &genai::Error) -> Option<Duration> {
 }
 
 /// genai's own words quote the URL and the whole request.
-fn trouble(error: genai::Error, key: Option<&str>) -> Trouble {
-    let (reach, message) = match error {
+fn call_error(error: genai::Error, key: Option<&str>) -> CallError {
+    let (delivery, cause) = match error {
         genai::Error::WebModelCall { webc_error: webc::Error::ResponseFailedStatus { status, body, .. }, .. } => {
             let code = status.as_u16();
-            let said = complaint(status, &body, key);
-            (Reach::Refused, said.map_or_else(|| format!("HTTP {code}"), |said| format!("HTTP {code}: {said}")))
+            match complaint(status, &body, key) {
+                Some(said) => (Delivery::Refused, anyhow!("HTTP {code}: {said}")),
+                None => (Delivery::Refused, anyhow!("HTTP {code}")),
+            }
         }
         genai::Error::WebModelCall { webc_error: webc::Error::Reqwest(error), .. } => {
-            let reach = if error.is_connect() || error.is_builder() { Reach::Unsent } else { Reach::Lost };
-            (reach, http::plain_error(error).to_string())
+            let delivery = if error.is_connect() || error.is_builder() { Delivery::Unsent } else { Delivery::Lost };
+            (delivery, http::plain_error(error))
         }
-        _ => (Reach::Lost, "the server's answer holds no reply in this provider's format".into()),
+        _ => (Delivery::Lost, anyhow!("the server's answer holds no reply in this provider's format")),
     };
-    Trouble { reach, message }
+    CallError { delivery, cause }
 }
 
 fn complaint(status: StatusCode, body: &str, key: Option<&str>) -> Option<String> {

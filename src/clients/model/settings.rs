@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use anyhow::{Context, Result, bail};
 use serde::Deserialize;
 use url::Url;
 
@@ -99,7 +100,7 @@ fn on() -> bool {
 
 impl Provider {
     /// The URL under which the provider's routes lie. Its path ends with `/`.
-    fn base(self, given: Option<&str>) -> Result<Url, String> {
+    fn base(self, given: Option<&str>) -> Result<Url> {
         let (own_host, usual_path) = match self {
             Provider::OpenAi => ("https://api.openai.com", "/v1"),
             Provider::Anthropic => ("https://api.anthropic.com", "/v1"),
@@ -110,14 +111,14 @@ impl Provider {
         let mut url = http::parse_url(given.unwrap_or(own_host))?;
         let path = url.path().trim_end_matches('/');
         if !url.username().is_empty() || url.password().is_some() {
-            return Err("must hold no user or password; use `api_key`".into());
+            bail!("must hold no user or password; use `api_key`");
         }
         // Azure's OpenAI takes its API version in the query.
         if url.fragment().is_some() || (url.query().is_some() && self != Provider::OpenAi) {
-            return Err("must end with its path".into());
+            bail!("must end with its path");
         }
         if self == Provider::Ollama && (path.ends_with("/v1") || path.ends_with("/api")) {
-            return Err("for Ollama, leave off `/v1` and `/api`".into());
+            bail!("for Ollama, leave off `/v1` and `/api`");
         }
         let path = format!("{}/", if path.is_empty() { usual_path } else { path });
         url.set_path(&path);
@@ -199,25 +200,25 @@ impl ModelSettings {
         self.max_output_tokens.unwrap_or(if is_hosted { thinking.max(ANSWER_TOKENS) } else { ANSWER_TOKENS })
     }
 
-    pub(super) fn base(&self) -> Result<Url, String> {
+    pub(super) fn base(&self) -> Result<Url> {
         if self.provider != Provider::Vertex {
             return self.provider.base(self.base_url.as_deref());
         }
-        let (project, location) =
-            (self.project.as_deref().unwrap_or_default(), self.location.as_deref().unwrap_or("global"));
+        let project = self.project.as_deref().unwrap_or_default();
+        let location = self.location.as_deref().unwrap_or("global");
         let regional = match location {
             "global" => None,
             "us" | "eu" => Some(format!("https://aiplatform.{location}.rep.googleapis.com")),
             _ => Some(format!("https://{location}-aiplatform.googleapis.com")),
         };
         let base = self.provider.base(self.base_url.as_deref().or(regional.as_deref()))?;
-        base.join(&format!("projects/{project}/locations/{location}/")).map_err(|error| format!("not a URL: {error}"))
+        Ok(base.join(&format!("projects/{project}/locations/{location}/")).map_err(http::UrlError::Malformed)?)
     }
 
-    pub(super) fn key(&self) -> Result<Option<String>, String> {
+    pub(super) fn key(&self) -> Result<Option<String>> {
         let Some(path) = &self.token_path else { return Ok(exposed(self.api_key.as_ref())) };
-        match files::read_text(path).map_err(|error| format!("llm.token_path: {error:#}"))?.trim() {
-            "" => Err(format!("llm.token_path: {} is empty", path.display())),
+        match files::read_text(path).context("llm.token_path")?.trim() {
+            "" => bail!("llm.token_path: {} is empty", path.display()),
             token => Ok(Some(token.into())),
         }
     }
@@ -233,7 +234,7 @@ impl EmbeddingSettings {
         self.provider.check_model("embeddings.model", &self.model, problems);
     }
 
-    pub(super) fn base(&self) -> Result<Url, String> {
+    pub(super) fn base(&self) -> Result<Url> {
         self.provider.base(self.base_url.as_deref())
     }
 

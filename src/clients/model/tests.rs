@@ -2,7 +2,7 @@ mod mock;
 
 use serde_json::{Value as Json, json};
 
-use super::{Answer, Embedder, Failure, Model};
+use super::{AskOutcome, Embedder, Model, ModelError};
 use crate::domain::Role;
 use mock::Step::{CutOff, Exhausted, Hang, Say, Status, Uncounted};
 use mock::{KEY, Mock, Step};
@@ -35,20 +35,22 @@ async fn start(changes: Json, script: &[Step]) -> (Model, Mock) {
     (Model::new(&serde_json::from_value(table(&mock, &changes)).unwrap()).unwrap(), mock)
 }
 
-async fn ask(model: &Model) -> Answer {
+async fn ask(model: &Model) -> AskOutcome {
     model.ask(Role::Analyst, SYSTEM, USER, &schema(&["e1", "e2"])).await
 }
 
-fn good() -> Result<Json, Failure> {
+fn good() -> Result<Json, ModelError> {
     Ok(serde_json::from_str(GOOD).unwrap())
 }
 
-fn unavailable(why: &str) -> Result<Json, Failure> {
-    Err(Failure::Unavailable(why.into()))
+fn unavailable(why: &str) -> Result<Json, ModelError> {
+    Err(ModelError::Unavailable(anyhow::anyhow!("{why}")))
 }
 
-fn unreadable(why: &str) -> Result<Json, Failure> {
-    Err(Failure::Unreadable(why.into()))
+impl PartialEq for ModelError {
+    fn eq(&self, other: &ModelError) -> bool {
+        self.to_string() == other.to_string()
+    }
 }
 
 fn estimated_prompt_tokens() -> u64 {
@@ -93,9 +95,10 @@ async fn each_provider_is_asked_in_its_own_format() {
     ] {
         let changes = json!({"provider": provider, "model": name, "project": "shop"});
         let (model, mock) = start(changes, &[Say(GOOD), CutOff(r#"{"cause":"a fu"#), Say("")]).await;
-        let Answer { exchange, result } = ask(&model).await;
+        let AskOutcome { exchange, result } = ask(&model).await;
         assert_eq!(result, good(), "{provider}");
-        let (sent, seen) = (exchange.unwrap(), mock.seen().remove(0));
+        let sent = exchange.unwrap();
+        let seen = mock.seen().remove(0);
         assert_eq!(seen.path, path);
         assert_eq!(
             [system, user, limit, format!("{format}/properties/cites/items/enum").as_str()]
@@ -108,8 +111,9 @@ async fn each_provider_is_asked_in_its_own_format() {
             [provider, name, SYSTEM, USER, GOOD]
         );
         assert_eq!((sent.tokens_in, sent.tokens_out, model.spent().1), (70, 30, 100), "{provider}");
-        let cut_off = unreadable("it was cut off before its end, at the limit on its length");
-        assert_eq!([ask(&model).await.result, ask(&model).await.result], [cut_off, unreadable("it is empty")]);
+        for why in ["it was cut off before its end, at the limit on its length", "it is empty"] {
+            assert_eq!(ask(&model).await.result.unwrap_err().to_string(), format!("the reply is unreadable: {why}"));
+        }
     }
 }
 
@@ -130,9 +134,10 @@ async fn without_structured_output_the_schema_is_in_the_system_text() {
         (json!({"structured_output": false}), "/messages/0/content"),
     ] {
         let (model, mock) = start(changes, &[Say(GOOD)]).await;
-        let Answer { exchange, result } = ask(&model).await;
+        let AskOutcome { exchange, result } = ask(&model).await;
         assert_eq!(result, good());
-        let (system, body) = (exchange.unwrap().system, mock.seen().remove(0).body);
+        let system = exchange.unwrap().system;
+        let body = mock.seen().remove(0).body;
         assert!(system.starts_with(SYSTEM) && system.ends_with(&schema(&["e1", "e2"]).to_string()), "{system}");
         assert_eq!((body.pointer(pointer), body.get("response_format")), (Some(&json!(system)), None));
     }
@@ -173,7 +178,10 @@ async fn wrapped_replies_are_read_and_poor_ones_never_open_the_breaker() {
     let (model, _mock) = start(json!({}), &script).await;
     for start in ["it holds no JSON object", "`cites/0`: \"e9\"", "`confidence`: 85", "it was cut off"] {
         let result = ask(&model).await.result;
-        assert!(matches!(&result, Err(Failure::Unreadable(why)) if why.starts_with(start)), "{result:?}");
+        assert!(
+            matches!(&result, Err(ModelError::Unreadable(why)) if why.to_string().starts_with(start)),
+            "{result:?}"
+        );
     }
     assert_eq!(ask(&model).await.result, good());
 }
@@ -199,7 +207,7 @@ async fn only_a_busy_server_is_asked_again() {
 #[tokio::test]
 async fn a_hang_ends_at_the_time_out_and_its_prompt_is_charged() {
     let (model, _mock) = start(json!({"timeout": "100ms"}), &[Hang]).await;
-    let Answer { exchange, result } = ask(&model).await;
+    let AskOutcome { exchange, result } = ask(&model).await;
     assert_eq!(result, unavailable("no answer within 100ms"));
     assert_eq!((exchange.unwrap().reply.as_str(), model.spent().1), ("", estimated_prompt_tokens()));
 }
@@ -210,7 +218,7 @@ async fn three_failed_asks_open_the_breaker() {
     for _ in 0..3 {
         assert!(ask(&model).await.exchange.is_some());
     }
-    let Answer { exchange, result } = ask(&model).await;
+    let AskOutcome { exchange, result } = ask(&model).await;
     assert_eq!(result, unavailable("3 asks in a row failed, so asking is paused"));
     assert_eq!((exchange.is_none(), mock.seen().len(), model.spent().1), (true, 12, 0));
 }
@@ -224,7 +232,7 @@ async fn the_budget_is_charged_restored_and_kept() {
     model.restore_spent(day - 1, 4500);
     assert_eq!(model.spent(), (day, spent));
     model.restore_spent(day, 4500);
-    let Answer { exchange, result } = ask(&model).await;
+    let AskOutcome { exchange, result } = ask(&model).await;
     assert_eq!(result, unavailable("too little is left of llm.daily_tokens: 4500 of 5000 are spent"));
     assert_eq!((exchange.is_none(), mock.seen().len()), (true, 1));
 }
@@ -235,7 +243,7 @@ async fn a_prompt_too_long_for_the_context_is_not_sent() {
     let schema = schema(&["e1"]);
     let user = "x".repeat(model.prompt_bytes() - schema.to_string().len() - 1);
     assert_eq!(model.ask(Role::Analyst, "s", &user, &schema).await.result, good());
-    let Answer { exchange, result } = model.ask(Role::Analyst, "ss", &user, &schema).await;
+    let AskOutcome { exchange, result } = model.ask(Role::Analyst, "ss", &user, &schema).await;
     assert_eq!(result, unavailable("the prompt takes 6913 bytes, and llm.context_tokens leaves room for 6912"));
     assert_eq!((exchange.is_none(), mock.seen().len()), (true, 1));
 }
@@ -248,10 +256,11 @@ async fn addresses_and_ids_never_reach_the_server() {
     let schema = schema(&["192.0.2.7", "2001:db8::9"]);
     // Spawned, as the daemon does, which needs the call to be Send.
     let asking = tokio::spawn(async move { model.ask(Role::Analyst, "Watch 192.0.2.7.", user, &schema).await });
-    let Answer { exchange, result } = asking.await.unwrap();
+    let AskOutcome { exchange, result } = asking.await.unwrap();
     let cause = "192.0.2.7, not ip-1, lost 00f1a2b3c4d5e6f7";
     assert_eq!(result, Ok(json!({"cause": cause, "confidence": 1, "cites": ["2001:db8::9"]})));
-    let (sent, wire) = (exchange.unwrap(), mock.seen().remove(0).body.to_string());
+    let sent = exchange.unwrap();
+    let wire = mock.seen().remove(0).body.to_string();
     assert_eq!([sent.system, sent.user, sent.reply], ["Watch ip-2.", "host ip-1 saw ip-2 drop id-1", REPLY]);
     assert!(wire.contains(r#"["ip-2","ip-3"]"#), "{wire}");
     assert!(!["192.0.2", "db8", "00f1a2"].iter().any(|private| wire.contains(private)), "{wire}");

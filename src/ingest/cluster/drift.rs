@@ -17,10 +17,10 @@ use crate::system::cluster::Scope;
 const REPEAT_AFTER: Duration = Duration::from_millis(9500);
 const CHECK_FILES_AFTER: Duration = Duration::from_secs(1);
 
-pub struct Drift {
+pub struct DriftTracker {
     services: BTreeMap<String, Tracked>,
     /// Only the objects that those services name.
-    live: BTreeMap<ObjectRef, Option<Sighting>>,
+    live: BTreeMap<ObjectRef, Option<LiveObject>>,
     /// Each HPA's reference to one of those.
     autoscalers: BTreeMap<ObjectRef, Json>,
     /// What is not being watched now. Old knowledge must not pass for a measurement.
@@ -43,7 +43,7 @@ struct Sent {
     changed_at: Time,
 }
 
-struct Sighting {
+struct LiveObject {
     /// With only its spec.
     object: Json,
     /// The last write that its `managedFields` record.
@@ -51,8 +51,8 @@ struct Sighting {
     changed_at: Time,
 }
 
-impl Drift {
-    pub fn new(catalog: &Catalog) -> Result<Drift> {
+impl DriftTracker {
+    pub fn new(catalog: &Catalog) -> Result<DriftTracker> {
         let mut services = BTreeMap::new();
         let mut live = BTreeMap::new();
         for (name, service) in catalog.iter().filter(|(_, it)| it.manifest.is_some() || !it.weights.is_empty()) {
@@ -64,12 +64,18 @@ impl Drift {
                 Tracked { service: service.clone(), declaration, stamp, redeclared_at: Time::UNSET, sent: None };
             services.insert(name.clone(), tracked);
         }
-        Ok(Drift { services, live, autoscalers: BTreeMap::new(), blind: BTreeSet::new(), files_checked: Time::UNSET })
+        Ok(DriftTracker {
+            services,
+            live,
+            autoscalers: BTreeMap::new(),
+            blind: BTreeSet::new(),
+            files_checked: Time::UNSET,
+        })
     }
 
     /// Every object must be seen again. A drift that goes on keeps the time at which it began.
     pub fn redeclare(&mut self, catalog: &Catalog, now: Time) -> Result<()> {
-        let mut new = Drift::new(catalog)?;
+        let mut new = DriftTracker::new(catalog)?;
         for (name, tracked) in &mut new.services {
             tracked.redeclared_at = now;
             tracked.sent = self.services.remove(name).and_then(|old| old.sent);
@@ -99,19 +105,25 @@ impl Drift {
         // Not every write is recorded with its time.
         let is_recorded = written_at > known.as_ref().map_or(Time::UNSET, |known| known.written_at);
         let changed_at = if is_recorded { written_at.min(now) } else { now };
-        *known = Some(Sighting { object: json!({"spec": at(object, "/spec")}), written_at, changed_at });
+        *known = Some(LiveObject { object: json!({"spec": at(object, "/spec")}), written_at, changed_at });
     }
 
     pub fn forget(&mut self, is_gone: impl Fn(&ObjectRef) -> bool) {
         self.autoscalers.retain(|object, _| !is_gone(object));
-        self.live.iter_mut().filter(|(object, _)| is_gone(object)).for_each(|(_, known)| *known = None);
+        for (object, known) in &mut self.live {
+            if is_gone(object) {
+                *known = None;
+            }
+        }
     }
 
     /// Those that have changed, or are due again.
     pub fn gauges(&mut self, now: Time) -> Vec<Signal> {
         if now.since(self.files_checked) >= CHECK_FILES_AFTER {
             self.files_checked = now;
-            self.services.values_mut().for_each(|tracked| tracked.reread(now));
+            for tracked in self.services.values_mut() {
+                tracked.reread(now);
+            }
         }
         let measured: Vec<_> = self.services.values().map(|tracked| self.measure(tracked)).collect();
         let mut gauges = Vec::new();
@@ -135,22 +147,28 @@ impl Drift {
         let mut changed_at = tracked.redeclared_at;
         if let Some((id, _)) = &declaration.workload {
             let autoscalers = Scope { namespace: id.namespace.clone(), kind: ObjectKind::Hpa };
-            let seen = self.sighting(id).filter(|_| !self.blind.contains(&autoscalers))?;
+            if self.blind.contains(&autoscalers) {
+                return None;
+            }
+            let seen = self.live_object(id)?;
             let is_autoscaled =
                 self.autoscalers.iter().any(|(it, target)| autoscalers.holds(it) && id.is_named_by(target));
             differences = declaration.workload_differences(&seen.object, is_autoscaled);
             changed_at = changed_at.max(seen.changed_at);
         }
         if let (Some(id), Some(_)) = (&declaration.virtual_service, &declaration.weights) {
-            let seen = self.sighting(id)?;
+            let seen = self.live_object(id)?;
             differences.extend(declaration.weight_difference(&seen.object));
             changed_at = changed_at.max(seen.changed_at);
         }
         Some((differences, changed_at))
     }
 
-    fn sighting(&self, id: &ObjectRef) -> Option<&Sighting> {
-        self.live.get(id)?.as_ref().filter(|_| !self.blind.iter().any(|scope| scope.holds(id)))
+    fn live_object(&self, id: &ObjectRef) -> Option<&LiveObject> {
+        if self.blind.iter().any(|scope| scope.holds(id)) {
+            return None;
+        }
+        self.live.get(id)?.as_ref()
     }
 }
 

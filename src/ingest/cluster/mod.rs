@@ -20,7 +20,7 @@ use crate::domain::{Catalog, ObjectKind};
 use crate::system::cluster::{SYSTEM_NAMESPACE, Scope};
 pub use observer::Observer;
 use relay::Relay;
-use stream::News;
+use stream::WatchEvent;
 
 /// The watches wait while this many objects are unread.
 const MAX_QUEUED: usize = 256;
@@ -29,22 +29,22 @@ const TICK: Duration = Duration::from_secs(1);
 /// Dropping it ends them.
 struct Watches {
     relay: Relay,
-    news: mpsc::Receiver<(Scope, News)>,
+    events: mpsc::Receiver<(Scope, WatchEvent)>,
     /// Keeps the channel open even if nothing is watched.
-    _sender: mpsc::Sender<(Scope, News)>,
+    _sender: mpsc::Sender<(Scope, WatchEvent)>,
     _tasks: JoinSet<()>,
 }
 
 impl Watches {
     /// Each begins with a list.
     fn start(settings: &KubernetesSettings, cluster: &Cluster, observer: &mut Observer) -> Watches {
-        let (sender, news) = mpsc::channel(MAX_QUEUED);
+        let (sender, events) = mpsc::channel(MAX_QUEUED);
         let mut tasks = JoinSet::new();
         for scope in scopes(settings, observer) {
             observer.drift.blind.insert(scope.clone());
             tasks.spawn(stream::follow(scope, cluster.clone(), sender.clone()));
         }
-        Watches { relay: Relay::new(settings), news, _sender: sender, _tasks: tasks }
+        Watches { relay: Relay::new(settings), events, _sender: sender, _tasks: tasks }
     }
 }
 
@@ -73,10 +73,10 @@ pub async fn follow<S>(
     }
     let mut watches = Watches::start(&settings, &cluster, &mut observer);
     loop {
-        let mut all_news = Vec::new();
+        let mut received = Vec::new();
         tokio::select! {
             () = stop.cancelled() => return,
-            _ = watches.news.recv_many(&mut all_news, MAX_QUEUED) => {}
+            _ = watches.events.recv_many(&mut received, MAX_QUEUED) => {}
             Ok(()) = current.changed() => {
                 let reloaded = current.borrow_and_update().clone();
                 match observer.redeclare(catalog(&reloaded), clock::now()) {
@@ -87,10 +87,11 @@ pub async fn follow<S>(
             () = tokio::time::sleep(TICK) => {}
         }
         let batches = {
-            let (now, mut out) = (clock::now(), door.batcher());
-            all_news
-                .into_iter()
-                .for_each(|(scope, news)| watches.relay.take(scope, news, &mut observer, now, &mut out));
+            let now = clock::now();
+            let mut out = door.batcher();
+            for (scope, event) in received {
+                watches.relay.take(scope, event, &mut observer, now, &mut out);
+            }
             watches.relay.vouch(&door.counters, now, &mut out);
             observer.report_drift(now, &mut out);
             out.finish()

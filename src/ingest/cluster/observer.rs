@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde_json::Value as Json;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::drift::Drift;
+use super::drift::DriftTracker;
 use crate::domain::object::{at, images, list, template_digest, text};
 use crate::domain::{Catalog, ObjectKind, ObjectRef, Workload};
 use crate::ingest::formats::kubernetes::{self, SOURCE, owner_of};
@@ -32,7 +32,7 @@ pub struct Observer {
     started: Option<Time>,
     told: BTreeSet<u64>,
     told_earlier: BTreeSet<u64>,
-    pub(super) drift: Drift,
+    pub(super) drift: DriftTracker,
 }
 
 impl Observer {
@@ -46,14 +46,15 @@ impl Observer {
             started: None,
             told: BTreeSet::new(),
             told_earlier: BTreeSet::new(),
-            drift: Drift::new(catalog)?,
+            drift: DriftTracker::new(catalog)?,
         })
     }
 
     /// Takes reloaded services, or on an error keeps the old ones. What has been told stays told.
     pub(super) fn redeclare(&mut self, catalog: &Catalog, now: Time) -> Result<()> {
         self.drift.redeclare(catalog, now)?;
-        (self.workloads, self.declared_places) = (workloads(catalog), declared_places(catalog));
+        self.workloads = workloads(catalog);
+        self.declared_places = declared_places(catalog);
         Ok(())
     }
 
@@ -89,10 +90,9 @@ impl Observer {
             let mut signal = Signal { time, ..signal }.located(&self.place);
             if let Some(workload) = self.workloads.get(&signal.service) {
                 signal.namespace.clone_from(&workload.namespace);
-            }
-            let declared = self.declared_places.get(&signal.service);
-            if let Some(place) = declared.filter(|_| self.workloads.contains_key(&signal.service)) {
-                signal.locate(place);
+                if let Some(place) = self.declared_places.get(&signal.service) {
+                    signal.locate(place);
+                }
             }
             out.push_signal(&signal);
         }
@@ -123,7 +123,10 @@ impl Observer {
     }
 
     fn warning(&mut self, id: &ObjectRef, event: &Json, now: Time) -> Option<Signal> {
-        let signal = kubernetes::event(event).filter(|_| event["type"] == "Warning")?;
+        if event["type"] != "Warning" {
+            return None;
+        }
+        let signal = kubernetes::event(event)?;
         let service = self.service_of(&id.namespace, &signal.service)?;
         let is_news = self.is_news(&format!("{id} {} {}", signal.time, signal.body), signal.time, now);
         is_news.then_some(Signal { service, ..signal })
@@ -178,7 +181,10 @@ impl Observer {
             Some(known) => known != digest,
             None => created.is_ok_and(|created| Some(created) > self.started && self.is_recent(created, now)),
         };
-        let service = self.service_of(&id.namespace, &id.name).filter(|_| is_new)?;
+        if !is_new {
+            return None;
+        }
+        let service = self.service_of(&id.namespace, &id.name)?;
         let images = images(template).map(|(_, image)| image).collect::<Vec<_>>().join(", ");
         let signal =
             about(Kind::Change, id).body(format!("a new revision of {id}: {images}")).attribute("images", images);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::Value as Json;
 
 use super::Observer;
-use super::stream::News;
+use super::stream::WatchEvent;
 use crate::clients::kubernetes::{KubernetesSettings, Sighting};
 use crate::counters::Counters;
 use crate::domain::{ObjectKind, ObjectRef};
@@ -39,15 +39,22 @@ fn described(scope: &Scope) -> String {
 
 impl Relay {
     pub fn new(settings: &KubernetesSettings) -> Relay {
-        let (watching, listing, problems) = Default::default();
-        let namespaces = settings.namespaces.clone();
-        Relay { place: settings.place(), namespaces, watching, listing, problems, vouched_at: Time::UNSET }
+        Relay {
+            place: settings.place(),
+            namespaces: settings.namespaces.clone(),
+            watching: BTreeSet::new(),
+            listing: BTreeMap::new(),
+            problems: BTreeMap::new(),
+            vouched_at: Time::UNSET,
+        }
     }
 
-    pub fn take(&mut self, scope: Scope, news: News, observer: &mut Observer, now: Time, out: &mut Batcher) {
-        match news {
-            News::Sighting(Sighting::Listing) => drop(self.listing.insert(scope, (now, BTreeSet::new()))),
-            News::Sighting(Sighting::Seen(object)) => {
+    pub fn take(&mut self, scope: Scope, event: WatchEvent, observer: &mut Observer, now: Time, out: &mut Batcher) {
+        match event {
+            WatchEvent::Received(Sighting::Listing) => {
+                self.listing.insert(scope, (now, BTreeSet::new()));
+            }
+            WatchEvent::Received(Sighting::Seen(object)) => {
                 if let Some((_, names)) = self.listing.get_mut(&scope) {
                     names.extend(object["metadata"]["name"].as_str().map(String::from));
                 }
@@ -56,12 +63,12 @@ impl Relay {
                 }
                 self.pass_on(&scope, &object, Sight::Changed, now, out);
             }
-            News::Sighting(Sighting::Gone(object)) => {
+            WatchEvent::Received(Sighting::Gone(object)) => {
                 let gone = ObjectRef::of(&object);
                 observer.forget(|known| Some(known) == gone.as_ref());
                 self.pass_on(&scope, &object, Sight::Deleted, now, out);
             }
-            News::Sighting(Sighting::Listed) => {
+            WatchEvent::Received(Sighting::Listed) => {
                 let Some((began, names)) = self.listing.remove(&scope) else { return };
                 observer.forget(|known| scope.holds(known) && !names.contains(&known.name));
                 observer.drift.blind.remove(&scope);
@@ -71,7 +78,7 @@ impl Relay {
                     self.watching.insert(scope);
                 }
             }
-            News::Lost(why) => {
+            WatchEvent::Lost(why) => {
                 self.watching.remove(&scope);
                 observer.drift.blind.insert(scope.clone());
                 if let Some(why) = why.filter(|why| self.problems.get(&scope) != Some(why)) {
@@ -86,8 +93,12 @@ impl Relay {
     fn pass_on(&self, scope: &Scope, object: &Json, sight: Sight, now: Time, out: &mut Batcher) {
         let is_ours = self.namespaces.contains(&scope.namespace) || scope.kind == ObjectKind::Node;
         let is_dns = object["metadata"]["labels"][DNS_LABEL.0] == DNS_LABEL.1;
-        if (is_ours || is_dns || kubernetes::is_part_of_node(object)) && !OF_NO_STATE.contains(&scope.kind) {
-            kubernetes::object(object, sight).into_iter().for_each(|signal| self.send(signal, now, out));
+        let is_wanted = is_ours || is_dns || kubernetes::is_part_of_node(object);
+        if is_wanted
+            && !OF_NO_STATE.contains(&scope.kind)
+            && let Some(signal) = kubernetes::object(object, sight)
+        {
+            self.send(signal, now, out);
         }
     }
 
@@ -110,7 +121,9 @@ impl Relay {
         }
         self.vouched_at = now;
         let mut by_namespace = BTreeMap::<&String, Vec<ObjectKind>>::new();
-        self.watching.iter().for_each(|scope| by_namespace.entry(&scope.namespace).or_default().push(scope.kind));
+        for scope in &self.watching {
+            by_namespace.entry(&scope.namespace).or_default().push(scope.kind);
+        }
         for (namespace, kinds) in by_namespace {
             self.send(Update::Watching { namespace: namespace.clone(), kinds }.into_signal("watching"), now, out);
         }

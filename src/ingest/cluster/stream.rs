@@ -13,38 +13,39 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// Detection may have lost what it was told, as with a damaged snapshot.
 const LIST_EVERY: Duration = Duration::from_secs(3600);
 
-pub enum News {
-    Sighting(Sighting),
+pub enum WatchEvent {
+    Received(Sighting),
     /// With why, unless that is only that its place in the server's history has expired.
     Lost(Option<String>),
 }
 
 /// After any failure it lists again, with the credentials as they are then.
-pub async fn follow(scope: Scope, cluster: Cluster, news: Sender<(Scope, News)>) {
+pub async fn follow(scope: Scope, cluster: Cluster, events: Sender<(Scope, WatchEvent)>) {
     let mut pause = FIRST_PAUSE;
     loop {
         let began = Instant::now();
         let watching =
-            tokio::time::timeout(LIST_EVERY.mul_f64(1.0 + fastrand::f64() / 4.0), watch(&scope, &cluster, &news));
+            tokio::time::timeout(LIST_EVERY.mul_f64(1.0 + fastrand::f64() / 4.0), watch(&scope, &cluster, &events));
         let Ok(Err(error)) = watching.await else { continue };
         let why = (status_of(&error) != Some(410)).then(|| format!("{error:#}"));
         // The reader ends this task when it goes.
-        let _ = news.send((scope.clone(), News::Lost(why))).await;
+        let _ = events.send((scope.clone(), WatchEvent::Lost(why))).await;
         pause = if began.elapsed() > LONGEST_PAUSE { FIRST_PAUSE } else { (pause * 2).min(LONGEST_PAUSE) };
         let asked = crate::clients::kubernetes::asked_pause(&error).min(LONGEST_PAUSE * 10);
         tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0).max(asked)).await;
     }
 }
 
-async fn watch(scope: &Scope, cluster: &Cluster, news: &Sender<(Scope, News)>) -> Result<()> {
+async fn watch(scope: &Scope, cluster: &Cluster, events: &Sender<(Scope, WatchEvent)>) -> Result<()> {
     let mut watch = cluster.watch(scope.kind, &scope.namespace).await?;
     loop {
         let sighting = watch.next().await?;
-        let _ = news.send((scope.clone(), News::Sighting(sighting))).await;
+        let _ = events.send((scope.clone(), WatchEvent::Received(sighting))).await;
     }
 }
 
 #[cfg(test)]
+#[cfg(feature = "kubernetes")]
 mod tests {
     use serde_json::json;
 
@@ -55,17 +56,17 @@ mod tests {
     /// What is told, up to the end of the second list.
     async fn told(script: Vec<Step>) -> (Vec<String>, Vec<String>) {
         let mock = Mock::start(script).await;
-        let (sender, mut news) = tokio::sync::mpsc::channel(16);
+        let (sender, mut events) = tokio::sync::mpsc::channel(16);
         tokio::spawn(follow(Scope { namespace: "shop".into(), kind: ObjectKind::Pod }, mock.cluster.clone(), sender));
         let mut told: Vec<String> = Vec::new();
         while told.iter().filter(|it| *it == "listed").count() < 2 {
-            match tokio::time::timeout(Duration::from_secs(60), news.recv()).await.unwrap().unwrap().1 {
-                News::Sighting(Sighting::Seen(pod)) => {
+            match tokio::time::timeout(Duration::from_secs(60), events.recv()).await.unwrap().unwrap().1 {
+                WatchEvent::Received(Sighting::Seen(pod)) => {
                     told.push(format!("{} {}", pod["kind"], pod["metadata"]["name"]).replace('"', ""))
                 }
-                News::Sighting(Sighting::Listed) => told.push("listed".into()),
-                News::Sighting(_) => {}
-                News::Lost(why) => told.push(format!("lost: {}", why.unwrap_or_default())),
+                WatchEvent::Received(Sighting::Listed) => told.push("listed".into()),
+                WatchEvent::Received(_) => {}
+                WatchEvent::Lost(why) => told.push(format!("lost: {}", why.unwrap_or_default())),
             }
         }
         (told, mock.queries())

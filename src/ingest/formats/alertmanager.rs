@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use serde_json::Value as Json;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::PayloadError;
 use super::kubernetes::workload_of;
 use super::pick::Pick;
 use super::subjects::host;
@@ -40,13 +41,11 @@ const SUBJECT_LABELS: [(&str, &str); 12] = [
 type Labels<'a> = BTreeMap<&'a str, &'a str>;
 
 /// One Signal for each alert. An entry without `labels` is no alert.
-pub fn signals(payload: &Json) -> Result<Vec<Signal>, String> {
-    let Some(alerts) = payload.at("/alerts").as_array() else {
-        return Err("this is not an Alertmanager or Grafana notification: it has no `alerts` list".into());
-    };
+pub fn signals(payload: &Json) -> Result<Vec<Signal>, PayloadError> {
+    let alerts = payload.at("/alerts").as_array().ok_or(PayloadError::NoAlertList)?;
     let signals: Vec<Signal> = alerts.iter().filter_map(|alert| signal(alert, payload.text("/status"))).collect();
     if signals.is_empty() && !alerts.is_empty() {
-        return Err("nothing in `alerts` is an alert: none has `labels`".into());
+        return Err(PayloadError::NoAlertLabels);
     }
     Ok(signals)
 }
@@ -77,7 +76,7 @@ fn signal(alert: &Json, group_status: &str) -> Option<Signal> {
     };
     let signal = signal
         .attribute("alert.status", if resolved { "resolved" } else { "firing" })
-        .attribute("alert.state_reason", state_reason(alert).filter(|_| resolved))
+        .attribute("alert.state_reason", if resolved { state_reason(alert) } else { None })
         .attribute("alert.fingerprint", fingerprint)
         .attribute("alert.starts_at", (!started.is_unset()).then(|| started.to_string()))
         .attribute("url", alert.first_text(&["/generatorURL", "/panelURL", "/dashboardURL"]))
@@ -127,8 +126,12 @@ fn body(alert: &Json, resolved: bool) -> String {
     lines.join("\n")
 }
 
+fn non_empty<'a>(labels: &Labels<'a>, key: &str) -> Option<&'a str> {
+    labels.get(key).copied().filter(|value| !value.is_empty())
+}
+
 fn service(labels: &Labels) -> ServiceId {
-    let label = |key: &str| labels.get(key).copied().filter(|value| !value.is_empty());
+    let label = |key: &str| non_empty(labels, key);
     let is_exporter = |name: &str| EXPORTERS.into_iter().any(|exporter| name.contains(exporter));
     let subject = || {
         SUBJECT_LABELS.into_iter().find_map(|(key, kind)| {
@@ -158,7 +161,7 @@ fn service(labels: &Labels) -> ServiceId {
 
 /// What a prober checked, if the alert's `usual` service is only the prober or its job.
 fn probed<'a>(labels: &Labels<'a>, usual: &str) -> Option<&'a str> {
-    let label = |key: &str| labels.get(key).copied().filter(|value| !value.is_empty());
+    let label = |key: &str| non_empty(labels, key);
     let target = label("target").or(label("instance"))?;
     let names_prober = |name: &str| PROBERS.iter().any(|prober| name.to_lowercase().contains(prober));
     let is_probe_job = |job: &str| job.split(|c: char| !c.is_alphanumeric()).any(|word| PROBE_JOBS.contains(&word));

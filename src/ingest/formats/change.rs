@@ -11,7 +11,7 @@ const MAX_LIST_BYTES: usize = 12 << 10;
 const MAX_COMMITS_LISTED: usize = 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Status {
+pub enum RunStatus {
     Pending,
     Running,
     Success,
@@ -19,35 +19,35 @@ pub enum Status {
     Cancelled,
 }
 
-impl Status {
+impl RunStatus {
     /// The forges have many words for waiting, so an unknown one is taken for another.
-    pub fn from_name(name: &str) -> Status {
+    pub fn from_name(name: &str) -> RunStatus {
         match name {
-            "running" | "in_progress" => Status::Running,
-            "success" | "neutral" => Status::Success,
-            "failure" | "failed" | "error" | "timed_out" | "startup_failure" => Status::Failure,
-            "cancelled" | "canceled" | "canceling" | "skipped" | "stale" | "rejected" => Status::Cancelled,
-            _ => Status::Pending,
+            "running" | "in_progress" => RunStatus::Running,
+            "success" | "neutral" => RunStatus::Success,
+            "failure" | "failed" | "error" | "timed_out" | "startup_failure" => RunStatus::Failure,
+            "cancelled" | "canceled" | "canceling" | "skipped" | "stale" | "rejected" => RunStatus::Cancelled,
+            _ => RunStatus::Pending,
         }
     }
 
     fn as_str(self) -> &'static str {
         match self {
-            Status::Pending => "pending",
-            Status::Running => "running",
-            Status::Success => "success",
-            Status::Failure => "failure",
-            Status::Cancelled => "cancelled",
+            RunStatus::Pending => "pending",
+            RunStatus::Running => "running",
+            RunStatus::Success => "success",
+            RunStatus::Failure => "failure",
+            RunStatus::Cancelled => "cancelled",
         }
     }
 
     fn predicate(self) -> &'static str {
         match self {
-            Status::Pending => "is pending",
-            Status::Running => "is running",
-            Status::Success => "succeeded",
-            Status::Failure => "failed",
-            Status::Cancelled => "was cancelled",
+            RunStatus::Pending => "is pending",
+            RunStatus::Running => "is running",
+            RunStatus::Success => "succeeded",
+            RunStatus::Failure => "failed",
+            RunStatus::Cancelled => "was cancelled",
         }
     }
 }
@@ -74,7 +74,7 @@ pub struct Change<'a> {
     pub author: &'a str,
     pub action: &'a str,
     pub url: String,
-    pub status: Option<Status>,
+    pub status: Option<RunStatus>,
     pub may_fail: bool,
     pub files: Vec<&'a str>,
     /// The sender listed only some of the files, so they rule out no service.
@@ -94,7 +94,8 @@ impl<'a> Change<'a> {
 
         let is_tag = reference.starts_with("refs/tags/");
         let noun = if is_tag { "tag" } else { "branch" };
-        let (target, verb) = (short_reference(reference), if forced { "force-pushed" } else { "pushed" });
+        let target = short_reference(reference);
+        let verb = if forced { "force-pushed" } else { "pushed" };
         let deed = match total {
             _ if deleted => format!("deleted {noun} {target}"),
             1 if !is_tag => format!("{verb} 1 commit to {target}"),
@@ -153,7 +154,7 @@ impl<'a> Change<'a> {
             },
             commit,
             environment,
-            status: Some(Status::from_name(status)),
+            status: Some(RunStatus::from_name(status)),
             ..Change::default()
         }
     }
@@ -178,8 +179,8 @@ impl<'a> Change<'a> {
     /// One Signal for each service that it concerns.
     pub fn signals(self, project: &Project, repositories: &Repositories) -> Vec<Signal> {
         let level = match self.status {
-            Some(Status::Failure) if self.may_fail => Level::Warn,
-            Some(Status::Failure) => Level::Error,
+            Some(RunStatus::Failure) if self.may_fail => Level::Warn,
+            Some(RunStatus::Failure) => Level::Error,
             _ => Level::Info,
         };
         let branch = self.reference.strip_prefix("refs/heads/").unwrap_or(self.reference);
@@ -192,7 +193,7 @@ impl<'a> Change<'a> {
             .attribute("commit", self.commit)
             .attribute("author", self.author)
             .attribute("action", self.action)
-            .attribute("status", self.status.map(Status::as_str))
+            .attribute("status", self.status.map(RunStatus::as_str))
             .attribute("url", self.url)
             .attribute("files", bounded_list(&self.files));
         for (key, value) in self.attributes {

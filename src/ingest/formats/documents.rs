@@ -72,12 +72,15 @@ impl<R: BufRead> Documents<R> {
     }
 
     pub fn read(&mut self) -> io::Result<Option<Document>> {
-        let (mut scan, mut bytes, mut first_line) = (Scan::default(), Some(Vec::new()), None);
+        let mut scan = Scan::default();
+        let mut bytes = Some(Vec::new());
+        let mut first_line = None;
         loop {
             let buffer = self.reader.fill_buf()?;
             let mut used = if first_line.is_none() { buffer.len() - without_bom(buffer).len() } else { 0 };
-            let (mut start, mut ended) = (used, buffer.is_empty());
-            while let Some(&byte) = buffer.get(used).filter(|_| !ended) {
+            let mut start = used;
+            let mut ended = buffer.is_empty();
+            while !ended && let Some(&byte) = buffer.get(used) {
                 match scan.step(byte) {
                     Step::Skip => start += 1,
                     Step::Take => _ = first_line.get_or_insert(self.line),
@@ -87,10 +90,13 @@ impl<R: BufRead> Documents<R> {
                         break;
                     }
                 }
-                (used, self.line) = (used + 1, self.line + u64::from(byte == b'\n'));
+                used += 1;
+                self.line += u64::from(byte == b'\n');
             }
             bytes.take_if(|bytes| bytes.len() + used - start > MAX_DOCUMENT_BYTES);
-            bytes.iter_mut().for_each(|bytes| bytes.extend_from_slice(&buffer[start..used]));
+            if let Some(bytes) = &mut bytes {
+                bytes.extend_from_slice(&buffer[start..used]);
+            }
             self.reader.consume(used);
             if ended {
                 return Ok(first_line.map(|line| Document { line, bytes }));

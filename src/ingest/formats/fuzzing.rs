@@ -3,6 +3,7 @@
 mod samples;
 
 use std::collections::BTreeSet;
+use std::fmt::Display;
 use std::io::{BufReader, Cursor, Write};
 
 use serde_json::Value as Json;
@@ -24,18 +25,23 @@ use crate::signal::{Batcher, Redactor, Signal, Time};
 const NOW: Time = Time::from_secs(1_800_000_000);
 
 /// Whether any Signal was accepted. None may be lost on its way through a batch.
-fn survives(parsed: Result<Vec<Signal>, String>) -> bool {
-    let mut signals = match parsed {
-        Ok(signals) => signals,
+fn survives(parsed: Result<Vec<Signal>, impl Display>) -> bool {
+    match parsed {
+        Ok(signals) => pass_through_a_batch(signals),
         Err(cause) => {
-            assert!(!cause.is_empty());
-            return false;
+            assert!(!cause.to_string().is_empty());
+            false
         }
-    };
+    }
+}
+
+fn pass_through_a_batch(mut signals: Vec<Signal>) -> bool {
     mentions::link(&mut signals, &BTreeSet::from(["cart", "cart-db", "Zähler"].map(String::from)));
     let redactor = Redactor::for_tests();
     let mut batcher = Batcher::new(&redactor, NOW, Batcher::DEFAULT_MESSAGE_BYTES);
-    signals.iter().for_each(|signal| batcher.push_signal(signal));
+    for signal in &signals {
+        batcher.push_signal(signal);
+    }
     assert_eq!(read_back(batcher).len(), signals.len());
     !signals.is_empty()
 }
@@ -64,7 +70,7 @@ fn a_log_reads_the_same_however_it_is_cut(runs: u64) {
         assert_eq!(signals, log_in_chunks(bytes, 7));
         let text = String::from_utf8_lossy(bytes);
         signals.extend([LogReader::new("test", "").read_json(Json::from(&*text), NOW), read_body(&text, "", NOW).0]);
-        survives(Ok(signals))
+        pass_through_a_batch(signals)
     });
 }
 
@@ -72,7 +78,7 @@ quick_and_long!(structured_logs, 1000, 30_000);
 fn structured_logs(runs: u64) {
     let records: Vec<Json> = samples::LOGS.iter().filter_map(|line| serde_json::from_str(line).ok()).collect();
     let reader = LogReader::new("test", "");
-    fuzz_json(runs, &records, |record| survives(Ok(vec![reader.read_json(record.clone(), NOW)])));
+    fuzz_json(runs, &records, |record| pass_through_a_batch(vec![reader.read_json(record.clone(), NOW)]));
 }
 
 quick_and_long!(times, 5000, 300_000);
@@ -91,7 +97,7 @@ quick_and_long!(expositions, 1000, 20_000);
 fn expositions(runs: u64) {
     fuzz_text(runs, samples::EXPOSITIONS, |text| {
         let (signals, bad_lines) = prometheus::signals(text, "");
-        survives(Ok(signals)) && bad_lines.is_empty()
+        pass_through_a_batch(signals) && bad_lines.is_empty()
     });
 }
 
@@ -162,7 +168,7 @@ fn slack_exports(runs: u64) {
         let mut signals = Vec::new();
         let read = slack_export::read(file.path(), &mut |message| signals.extend(message.ok()));
         // Most damage fails a file's checksum, which costs that file alone.
-        survives(Ok(signals)) || read.is_ok()
+        pass_through_a_batch(signals) || read.is_ok()
     });
 }
 

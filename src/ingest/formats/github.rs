@@ -6,7 +6,8 @@ mod tests;
 
 use serde_json::Value as Json;
 
-use super::change::{Change, Project, Status};
+use super::PayloadError;
+use super::change::{Change, Project, RunStatus};
 use super::pick::Pick;
 use super::repositories::Repositories;
 use crate::signal::Signal;
@@ -22,16 +23,19 @@ pub fn signals(
     payload: &Json,
     pull_files: &[Json],
     repositories: &Repositories,
-) -> Result<Vec<Signal>, String> {
+) -> Result<Vec<Signal>, PayloadError> {
     if !payload.is_object() {
-        return Err("a GitHub payload is a JSON object, and this is not one".into());
+        return Err(PayloadError::NotGithub);
     }
-    let required = |field: &str| match payload.get(field) {
+    let required = |field: &'static str| match payload.get(field) {
         Some(value) if !value.is_null() => Ok(value),
-        _ => Err(format!("this is not a GitHub {event} event: it has no `{field}`")),
+        _ => Err(PayloadError::NoGithubField { event: event.into(), field }),
     };
     let change = match event {
-        "push" => required("ref").map(|_| push(payload))?,
+        "push" => {
+            required("ref")?;
+            push(payload)
+        }
         "pull_request" => pull_request(payload, required("pull_request")?, pull_files),
         "deployment" => deploy(required("deployment")?, &Json::Null),
         // An older deployment turns inactive when a newer one succeeds, which has its own event.
@@ -65,10 +69,10 @@ pub fn pull_to_fetch(event: &str, payload: &Json) -> Option<(String, u64)> {
     (event == "pull_request" && matters && is_name(owner) && is_name(name)).then(|| (repository.to_owned(), number))
 }
 
-fn project<'a>(event: &str, payload: &'a Json) -> Result<Project<'a>, String> {
+fn project<'a>(event: &str, payload: &'a Json) -> Result<Project<'a>, PayloadError> {
     let repository = payload.text("/repository/full_name");
     if repository.is_empty() {
-        return Err(format!("this is not a GitHub {event} event: it has no `repository.full_name`"));
+        return Err(PayloadError::NoGithubField { event: event.into(), field: "repository.full_name" });
     }
     Ok(Project { source: SOURCE, repository, default_branch: payload.text("/repository/default_branch") })
 }
@@ -96,7 +100,8 @@ fn pull_action(payload: &Json) -> &str {
 }
 
 fn pull_request<'a>(payload: &'a Json, pull: &'a Json, files: &'a [Json]) -> Change<'a> {
-    let (action, actor) = (pull_action(payload), payload.text("/sender/login"));
+    let action = pull_action(payload);
+    let actor = payload.text("/sender/login");
     let number = pull.at("/number").as_u64().unwrap_or_default();
     let merged = action == "merged";
     let names = files.iter().flat_map(|file| [file.text("/filename"), file.text("/previous_filename")]);
@@ -150,9 +155,15 @@ fn deploy<'a>(deployment: &'a Json, status: &'a Json) -> Change<'a> {
     }
 }
 
+/// Of a workflow run or a job.
+fn status_of(run: &Json) -> RunStatus {
+    let status = run.text("/status");
+    RunStatus::from_name(if status == "completed" { run.text("/conclusion") } else { status })
+}
+
 fn pipeline<'a>(payload: &'a Json, run: &'a Json) -> Change<'a> {
     let workflow = payload.first_text(&["/workflow/name", "/workflow_run/name", "/workflow_run/path"]);
-    let (branch, status) = (run.text("/head_branch"), run.text("/status"));
+    let branch = run.text("/head_branch");
     Change {
         name: "pipeline",
         time: run.first_time(&["/updated_at", "/completed_at", "/started_at", "/created_at"]),
@@ -164,14 +175,14 @@ fn pipeline<'a>(payload: &'a Json, run: &'a Json) -> Change<'a> {
         author: payload.first_text(&["/workflow_run/actor/login", "/sender/login"]),
         action: payload.text("/action"),
         url: run.text("/html_url").into(),
-        status: Some(Status::from_name(if status == "completed" { run.text("/conclusion") } else { status })),
+        status: Some(status_of(run)),
         attributes: vec![("pipeline.id", run.at("/id").clone()), ("pipeline.name", workflow.into())],
         ..Change::default()
     }
 }
 
 fn job<'a>(payload: &'a Json, job: &'a Json) -> Change<'a> {
-    let (name, branch, status) = (job.text("/name"), job.text("/head_branch"), job.text("/status"));
+    let (name, branch) = (job.text("/name"), job.text("/head_branch"));
     Change {
         name: "job",
         time: job.first_time(&["/completed_at", "/started_at", "/created_at"]),
@@ -181,7 +192,7 @@ fn job<'a>(payload: &'a Json, job: &'a Json) -> Change<'a> {
         commit: job.text("/head_sha"),
         author: payload.text("/sender/login"),
         url: job.text("/html_url").into(),
-        status: Some(Status::from_name(if status == "completed" { job.text("/conclusion") } else { status })),
+        status: Some(status_of(job)),
         attributes: vec![("pipeline.id", job.at("/run_id").clone()), ("job", name.into())],
         ..Change::default()
     }

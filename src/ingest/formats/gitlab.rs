@@ -5,15 +5,16 @@ mod tests;
 
 use serde_json::Value as Json;
 
-use super::change::{Change, Project, Status, bounded_list};
+use super::PayloadError;
+use super::change::{Change, Project, RunStatus, bounded_list};
 use super::pick::Pick;
 use super::repositories::Repositories;
 use crate::signal::Signal;
 
-pub fn signals(payload: &Json, repositories: &Repositories) -> Result<Vec<Signal>, String> {
+pub fn signals(payload: &Json, repositories: &Repositories) -> Result<Vec<Signal>, PayloadError> {
     let kind = payload.first_text(&["/object_kind", "/event_name"]);
     let change = match kind {
-        "" => return Err("this is not a GitLab event: it has neither `object_kind` nor `event_name`".into()),
+        "" => return Err(PayloadError::NotGitlab),
         "push" | "tag_push" => {
             Change::push(payload, payload.text("/user_username"), payload.at("/total_commits_count"))
         }
@@ -26,7 +27,7 @@ pub fn signals(payload: &Json, repositories: &Repositories) -> Result<Vec<Signal
         _ => return Ok(Vec::new()),
     };
     let Some(repository) = repository(payload) else {
-        return Err(format!("this is not a GitLab {kind} event: it has no `project.path_with_namespace`"));
+        return Err(PayloadError::NoGitlabProject { kind: kind.into() });
     };
     let project = Project { source: "gitlab", repository, default_branch: payload.text("/project/default_branch") };
     Ok(change.signals(&project, repositories))
@@ -50,7 +51,8 @@ fn link(payload: &Json, section: &str, id: &Json) -> String {
 }
 
 fn merge_request(payload: &Json) -> Change<'_> {
-    let (request, actor) = (payload.at("/object_attributes"), payload.text("/user/username"));
+    let request = payload.at("/object_attributes");
+    let actor = payload.text("/user/username");
     let action = match request.first_text(&["/action", "/state"]) {
         "open" => "opened",
         "update" => "updated",
@@ -92,7 +94,7 @@ fn pipeline(payload: &Json) -> Change<'_> {
         commit: run.text("/sha"),
         author: payload.text("/user/username"),
         url: link(payload, "pipelines", id),
-        status: Some(Status::from_name(run.text("/status"))),
+        status: Some(RunStatus::from_name(run.text("/status"))),
         attributes: vec![
             ("pipeline.id", id.clone()),
             ("number", payload.at("/merge_request/iid").clone()),
@@ -107,9 +109,9 @@ fn pipeline(payload: &Json) -> Change<'_> {
 
 fn job(payload: &Json) -> Change<'_> {
     let (name, reference) = (payload.text("/build_name"), payload.text("/ref"));
-    let status = Status::from_name(payload.text("/build_status"));
+    let status = RunStatus::from_name(payload.text("/build_status"));
     // A reason is sent even for a job that did not fail.
-    let reason = if status == Status::Failure { payload.text("/build_failure_reason") } else { "" };
+    let reason = if status == RunStatus::Failure { payload.text("/build_failure_reason") } else { "" };
     Change {
         name: "job",
         time: payload.first_time(&["/build_finished_at", "/build_started_at", "/build_created_at"]),

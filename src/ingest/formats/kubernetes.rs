@@ -9,6 +9,7 @@ mod workload;
 
 use serde_json::Value as Json;
 
+use super::PayloadError;
 use super::pick::Pick;
 use crate::signal::{Kind, Level, Signal};
 pub use objects::{Sight, signal as object};
@@ -27,12 +28,14 @@ const EVENT_TIMES: [&str; 6] = [
     "/metadata/creationTimestamp",
 ];
 
-pub fn signals(document: &Json) -> Result<Vec<Signal>, String> {
+pub fn signals(document: &Json) -> Result<Vec<Signal>, PayloadError> {
     let items = match (document.text("/type"), document.text("/kind")) {
         ("ADDED" | "MODIFIED", _) => std::slice::from_ref(document.at("/object")),
         // An event is deleted when it expires, long after it happened.
         ("DELETED" | "BOOKMARK", _) => return Ok(Vec::new()),
-        ("ERROR", _) => return Err(format!("the Kubernetes watch failed: {}", document.text("/object/message"))),
+        ("ERROR", _) => {
+            return Err(PayloadError::KubernetesWatchFailed { message: document.text("/object/message").into() });
+        }
         (_, "EventList" | "List") => document.list("/items"),
         _ => document.as_array().map_or(std::slice::from_ref(document), Vec::as_slice),
     };
@@ -40,9 +43,7 @@ pub fn signals(document: &Json) -> Result<Vec<Signal>, String> {
         return Ok(of_a_dump(items));
     }
     if !items.is_empty() && !items.iter().any(|item| is_audit(item) || subject(item).is_some()) {
-        return Err(
-            "this holds no Kubernetes event: nothing has `involvedObject`, `regarding` or an audit `stage`".into()
-        );
+        return Err(PayloadError::NotKubernetes);
     }
     Ok(items.iter().filter_map(|item| if is_audit(item) { audit::signal(item) } else { event(item) }).collect())
 }

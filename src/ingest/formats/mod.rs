@@ -3,6 +3,7 @@
 pub mod alertmanager;
 mod change;
 pub mod documents;
+mod error;
 pub mod github;
 pub mod gitlab;
 pub mod kubernetes;
@@ -19,6 +20,8 @@ pub mod surrogates;
 pub mod teams;
 mod timestamps;
 pub mod transcript;
+
+pub use error::PayloadError;
 
 #[cfg(test)]
 mod fuzzing;

@@ -1,5 +1,6 @@
 //! Prometheus' text exposition format, and OpenMetrics. What a Prometheus server sends or holds is read below.
 
+mod error;
 mod native;
 pub mod remote_write;
 mod sample;
@@ -11,6 +12,7 @@ use foldhash::HashMap;
 
 use crate::signal::{Kind, MetricType, Place, ServiceId, Signal, Time};
 use crate::system::ClassicHistogram;
+pub use error::{BadLine, LineError};
 use sample::{Labels, Sample};
 
 const MAX_LINES: usize = 200_000;
@@ -19,20 +21,20 @@ const MAX_BAD_LINES: usize = 100;
 
 /// The Signals, and what is wrong with each bad line. A sample that is NaN or infinite has no value to
 /// judge, and gives neither. A `service` that is not empty overrides the labels.
-pub fn signals(text: &str, service: &str) -> (Vec<Signal>, Vec<String>) {
+pub fn signals(text: &str, service: &str) -> (Vec<Signal>, Vec<BadLine>) {
     let text = text.trim_start_matches('\u{feff}');
     let mut exposition =
         Exposition { service, open_metrics: text.trim_end().ends_with("# EOF"), ..Exposition::default() };
     let mut bad_lines = Vec::new();
     for (index, line) in text.lines().enumerate() {
         if index == MAX_LINES {
-            bad_lines.push(format!("line {}: only the first {MAX_LINES} lines are read", index + 1));
+            bad_lines.push(BadLine { number: index + 1, cause: LineError::TooManyLines { limit: MAX_LINES } });
             break;
         }
         if let Err(cause) = exposition.read(line.trim())
             && bad_lines.len() < MAX_BAD_LINES
         {
-            bad_lines.push(format!("line {}: {cause}", index + 1));
+            bad_lines.push(BadLine { number: index + 1, cause });
         }
     }
     (exposition.finish(), bad_lines)
@@ -55,13 +57,13 @@ struct Distribution {
 }
 
 impl<'a> Exposition<'a> {
-    fn read(&mut self, line: &'a str) -> Result<(), String> {
+    fn read(&mut self, line: &'a str) -> Result<(), LineError> {
         if line.len() > MAX_LINE_BYTES {
-            return Err(format!("it is longer than {MAX_LINE_BYTES} bytes"));
+            return Err(LineError::TooLong { limit: MAX_LINE_BYTES });
         }
         if let Some(comment) = line.strip_prefix('#') {
             if comment.contains('\r') {
-                return Err("a carriage return stands inside this comment; lines must end in LF or CRLF".into());
+                return Err(LineError::CarriageReturn);
             }
             self.declare(comment);
         } else if !line.is_empty() {
@@ -83,7 +85,7 @@ impl<'a> Exposition<'a> {
         self.types.insert(name.trim().trim_matches('"'), metric_type);
     }
 
-    fn add(&mut self, sample: Sample) -> Result<(), String> {
+    fn add(&mut self, sample: Sample) -> Result<(), LineError> {
         if !sample.value.is_finite() {
             return Ok(());
         }
@@ -102,11 +104,11 @@ impl<'a> Exposition<'a> {
         Ok(())
     }
 
-    fn fold(&mut self, family: &str, part: &str, metric_type: MetricType, sample: &Sample) -> Result<(), String> {
+    fn fold(&mut self, family: &str, part: &str, metric_type: MetricType, sample: &Sample) -> Result<(), LineError> {
         let mut labels = sample.labels.clone();
         let bound = labels.remove("le").and_then(|bound| bound.parse::<f64>().ok()).filter(|bound| !bound.is_nan());
         if part == "bucket" && bound.is_none() {
-            return Err("a bucket needs a number in its `le` label".into());
+            return Err(LineError::NoBucketBound);
         }
         let (signals, service) = (&mut self.signals, self.service);
         let distribution =
@@ -119,7 +121,7 @@ impl<'a> Exposition<'a> {
             ("sum", _) => distribution.parts.sum = Some(sample.value),
             ("count", _) => distribution.parts.count = Some(sample.value),
             (_, Some(bound)) if distribution.parts.set_bucket(bound, sample.value) => {}
-            _ => return Err(format!("its histogram has more than {} buckets", ClassicHistogram::MAX_BUCKETS)),
+            _ => return Err(LineError::TooManyBuckets { limit: ClassicHistogram::MAX_BUCKETS }),
         }
         Ok(())
     }
@@ -129,7 +131,8 @@ impl<'a> Exposition<'a> {
             let Some(signal) = self.signals.get_mut(position) else { continue };
             signal.buckets =
                 parts.buckets().map(|(bound, count)| ((bound < f64::INFINITY).then_some(bound), count)).collect();
-            (signal.count, signal.value) = (parts.total(), parts.mean());
+            signal.count = parts.total();
+            signal.value = parts.mean();
         }
         self.signals
     }

@@ -7,6 +7,7 @@ mod text;
 use serde_json::Value as Json;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::PayloadError;
 use super::pick::Pick;
 use crate::signal::{Kind, Signal, Time};
 
@@ -20,7 +21,7 @@ const SPOKEN: [&str; 7] =
 pub const OWN_BLOCK_ID: &str = "sentinel.message";
 
 /// Reads an event, a bare message or a list of either. A list is refused only if nothing in it is Slack's.
-pub fn signals(document: &Json) -> Result<Vec<Signal>, String> {
+pub fn signals(document: &Json) -> Result<Vec<Signal>, PayloadError> {
     let list = document.as_array().or(document.at("/messages").as_array());
     let items = list.map_or(std::slice::from_ref(document), Vec::as_slice);
     let mut names = Names::default();
@@ -34,7 +35,7 @@ pub fn signals(document: &Json) -> Result<Vec<Signal>, String> {
 
 /// What to echo when Slack checks the address.
 pub fn challenge(document: &Json) -> Option<&str> {
-    document.at("/challenge").as_str().filter(|_| document.text("/type") == "url_verification")
+    if document.text("/type") == "url_verification" { document.at("/challenge").as_str() } else { None }
 }
 
 /// The same for every copy of one version of a message. `None` if there is nothing to store,
@@ -65,7 +66,7 @@ pub(super) fn learn_names(messages: &[Json], names: &mut Names) {
 }
 
 /// One event or message. `None` if it says nothing.
-pub(super) fn signal(item: &Json, names: &Names) -> Result<Option<Signal>, String> {
+pub(super) fn signal(item: &Json, names: &Names) -> Result<Option<Signal>, PayloadError> {
     let event = event_in(item);
     if !matches!(event.text("/type"), "message" | "app_mention" | "") {
         let known = matches!(item.text("/type"), "event_callback" | "url_verification" | "app_rate_limited");
@@ -79,7 +80,7 @@ pub(super) fn signal(item: &Json, names: &Names) -> Result<Option<Signal>, Strin
     }
     let time = time_of(message.text("/ts"));
     if time.is_unset() {
-        return Err("not a Slack event or message: expected an `event`, or a message with its time in `ts`".into());
+        return Err(PayloadError::NotSlack);
     }
     let body = text::of(message, names);
     // A link's preview, or a new reply, is also announced as a change.
@@ -112,7 +113,7 @@ fn event_in(item: &Json) -> &Json {
 }
 
 fn message_in(event: &Json) -> &Json {
-    event.get("message").filter(|_| event.text("/subtype") == "message_changed").unwrap_or(event)
+    if event.text("/subtype") == "message_changed" { event.get("message").unwrap_or(event) } else { event }
 }
 
 fn from_own_bot(envelope: &Json, message: &Json) -> bool {

@@ -9,6 +9,7 @@ use jiff::civil::Date;
 use serde_json::Value as Json;
 use zip::ZipArchive;
 
+use super::PayloadError;
 use super::pick::Pick;
 use super::slack::{self, Names};
 use crate::signal::Signal;
@@ -20,10 +21,25 @@ const MAX_TOTAL_BYTES: u64 = 2 << 30;
 const MAX_DEPTH: usize = 3;
 const NAME_FILES: [&str; 4] = ["users.json", "org_users.json", "channels.json", "groups.json"];
 
+#[derive(Debug, thiserror::Error)]
+pub enum ExportError {
+    #[error("cannot read the Slack export: {0}")]
+    Unreadable(io::Error),
+    #[error("not a Slack export: it has no users.json and no CHANNEL/YYYY-MM-DD.json")]
+    NotAnExport,
+    #[error("the Slack export holds more than {gibibytes} GiB; export fewer days")]
+    TooLarge { gibibytes: u64 },
+    #[error("{file}: {cause}")]
+    BadFile { file: String, cause: io::Error },
+    #[error("{file}, item {item}: {cause}")]
+    BadMessage { file: String, item: usize, cause: PayloadError },
+}
+
 /// Hands over the messages in time order, a day at a time, and an error for each file or message that is unreadable.
-pub fn read(path: &Path, each: &mut dyn FnMut(Result<Signal, String>)) -> Result<(), String> {
-    let (mut export, entries) = Export::open(path).map_err(|cause| format!("cannot read the Slack export: {cause}"))?;
-    let (mut name_files, mut days) = (Vec::new(), BTreeMap::<Date, Vec<&Entry>>::new());
+pub fn read(path: &Path, each: &mut dyn FnMut(Result<Signal, ExportError>)) -> Result<(), ExportError> {
+    let (mut export, entries) = Export::open(path).map_err(ExportError::Unreadable)?;
+    let mut name_files = Vec::new();
+    let mut days = BTreeMap::<Date, Vec<&Entry>>::new();
     for entry in &entries {
         if NAME_FILES.contains(&entry.file_name().as_str()) {
             name_files.push(entry);
@@ -32,18 +48,18 @@ pub fn read(path: &Path, each: &mut dyn FnMut(Result<Signal, String>)) -> Result
         }
     }
     if days.is_empty() && name_files.is_empty() {
-        return Err("not a Slack export: it has no users.json and no CHANNEL/YYYY-MM-DD.json".into());
+        return Err(ExportError::NotAnExport);
     }
     let sizes = days.values().flatten().chain(&name_files).map(|entry| entry.bytes);
     if sizes.filter(|&bytes| bytes <= MAX_FILE_BYTES).sum::<u64>() > MAX_TOTAL_BYTES {
-        return Err(format!("the Slack export holds more than {} GiB; export fewer days", MAX_TOTAL_BYTES >> 30));
+        return Err(ExportError::TooLarge { gibibytes: MAX_TOTAL_BYTES >> 30 });
     }
 
     let mut names = Names::default();
     for entry in name_files {
         match export.list(entry) {
             Ok(items) => names.extend(items.iter().filter_map(id_and_name)),
-            Err(cause) => each(Err(format!("{}: {cause}", entry.name))),
+            Err(cause) => each(Err(ExportError::BadFile { file: entry.name.clone(), cause })),
         }
     }
     // One channel's folder may be given alone.
@@ -53,14 +69,16 @@ pub fn read(path: &Path, each: &mut dyn FnMut(Result<Signal, String>)) -> Result
         for entry in files {
             let channel = entry.name.rsplit('/').nth(1).unwrap_or(&root);
             let messages = export.list(entry).unwrap_or_else(|cause| {
-                each(Err(format!("{}: {cause}", entry.name)));
+                each(Err(ExportError::BadFile { file: entry.name.clone(), cause }));
                 Vec::new()
             });
             slack::learn_names(&messages, &mut names);
             for (index, message) in messages.iter().enumerate() {
                 match slack::signal(message, &names) {
                     Ok(signal) => signals.extend(signal.map(|signal| signal.attribute("channel", channel))),
-                    Err(cause) => each(Err(format!("{}, item {}: {cause}", entry.name, index + 1))),
+                    Err(cause) => {
+                        each(Err(ExportError::BadMessage { file: entry.name.clone(), item: index + 1, cause }))
+                    }
                 }
             }
         }
@@ -110,7 +128,9 @@ impl Export {
     }
 
     fn folder(root: &Path) -> io::Result<(Export, Vec<Entry>)> {
-        let (mut paths, mut entries, mut seen) = (Vec::new(), Vec::new(), 0);
+        let mut paths = Vec::new();
+        let mut entries = Vec::new();
+        let mut seen = 0;
         let mut pending = vec![(root.to_path_buf(), String::new(), 1)];
         while let Some((folder, prefix, depth)) = pending.pop() {
             for child in fs::read_dir(folder)? {
@@ -193,13 +213,13 @@ mod tests {
 
     fn lines(path: &Path) -> Vec<String> {
         let mut lines = Vec::new();
-        let mut each = |item: Result<Signal, String>| {
+        let mut each = |item: Result<Signal, ExportError>| {
             lines.push(match item {
                 Ok(signal) => {
                     let attributes = serde_json::json!(signal.attributes);
                     format!("{} {} {}", attributes.text("/channel"), attributes.text("/author"), signal.body)
                 }
-                Err(cause) => cause.split(": ").take(2).collect::<Vec<_>>().join(": "),
+                Err(cause) => cause.to_string().split(": ").take(2).collect::<Vec<_>>().join(": "),
             });
         };
         read(path, &mut each).unwrap();
@@ -239,7 +259,7 @@ mod tests {
     #[test]
     fn what_is_no_export_or_too_large_is_refused() {
         let root = tempfile::tempdir().unwrap();
-        let refusal = || read(root.path(), &mut |_| ()).unwrap_err();
+        let refusal = || read(root.path(), &mut |_| ()).unwrap_err().to_string();
         let sparse = |name: &str, bytes: u64| File::create(root.path().join(name)).unwrap().set_len(bytes).unwrap();
         assert_eq!(refusal(), "not a Slack export: it has no users.json and no CHANNEL/YYYY-MM-DD.json");
         sparse("2023-11-14.json", MAX_FILE_BYTES + 1);

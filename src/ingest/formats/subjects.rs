@@ -53,12 +53,12 @@ pub fn begin(batcher: &mut Batcher, origin: &Origin, label: &str, labels: &[Attr
         "destination_workload" => (label, "destination_workload_namespace"),
         _ => (label, "namespace"),
     };
-    let pod = read(label).filter(|_| label == "pod");
+    let pod = if label == "pod" { read(label) } else { None };
     let subject = pod.map(|pod| workload_of("Pod", pod)).or(read(label));
     let Some(service) = subject.filter(|service| *service != origin.service) else {
         return origin.begin(batcher, Kind::Metric);
     };
-    let namespace = read(namespace).filter(|_| label != "node").unwrap_or_default();
+    let namespace = if label == "node" { "" } else { read(namespace).unwrap_or_default() };
     // The exporter's instance keeps the series of its replicas apart, and is no instance of the workload.
     let instance = text(origin.resource, "service.instance.id").or(text(origin.resource, "k8s.pod.name"));
     let reporter = instance.map_or(origin.service.into(), |instance| format!("{} {instance}", origin.service));

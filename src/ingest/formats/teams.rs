@@ -5,17 +5,16 @@ mod text;
 use serde_json::Value as Json;
 use xxhash_rust::xxh3::xxh3_128;
 
+use super::PayloadError;
 use super::pick::Pick;
 use crate::signal::{Kind, Signal, Time};
 
 /// Reads one message or a list, oldest first. A list is refused only if nothing in it is Teams'.
-pub fn signals(document: &Json) -> Result<Vec<Signal>, String> {
-    let list = document.as_array().or(document.at("/value").as_array()).filter(|_| !is_activity(document));
+pub fn signals(document: &Json) -> Result<Vec<Signal>, PayloadError> {
+    let list = if is_activity(document) { None } else { document.as_array().or(document.at("/value").as_array()) };
     let items = list.map_or(std::slice::from_ref(document), Vec::as_slice);
     if !items.is_empty() && !items.iter().any(|item| is_activity(item) || is_chat_message(item)) {
-        return Err("not a Teams message: expected an Activity with `type` and `conversation`, \
-            or a Graph chatMessage with `body.content`"
-            .into());
+        return Err(PayloadError::NotTeams);
     }
     let mut signals = Vec::new();
     for item in items {
@@ -160,7 +159,7 @@ mod tests {
             assert_eq!((signals(&document), delivery_id(&document)), (Ok(Vec::new()), None));
         }
         for document in [json!({"type": "event_callback"}), json!([1]), json!("hi")] {
-            assert!(signals(&document).unwrap_err().starts_with("not a Teams message"));
+            assert!(signals(&document).unwrap_err().to_string().starts_with("not a Teams message"));
         }
     }
 

@@ -74,7 +74,7 @@ fn parse_in(text: &str, zone: &TimeZone) -> Option<Time> {
     let Some(stamp) = scan.stamp() else { return epoch(text) };
     // A zone's name may follow its offset: Go's `+0100 CET`, a mail's `+0100 (CET)`, Java's `+01:00[Europe/Paris]`.
     let complete = scan.0.is_empty() || (stamp.offset.is_some() && scan.0.starts_with([' ', '[']));
-    stamp.in_year(stamp.year.filter(|_| complete)?, zone)
+    if complete { stamp.in_year(stamp.year?, zone) } else { None }
 }
 
 /// Reads a string or a number. The start of 1970 and anything before it stand for "never", and give `None`.
@@ -263,7 +263,8 @@ impl<'a> Scan<'a> {
             // ctime ends with the year. Without one this is syslog's stamp, and the next word is a host.
             stamp.year = self.attempt(|scan| scan.one_of(" ").and_then(|_| scan.year()));
             if stamp.year.is_none() {
-                (*self, stamp.offset) = (after_clock, None);
+                *self = after_clock;
+                stamp.offset = None;
             }
         }
         Some(stamp)
@@ -279,8 +280,11 @@ impl<'a> Scan<'a> {
 
     /// `20260102` or `20260102T030405`. Eight digits that are no such date are a count of seconds.
     fn compact(&mut self) -> Option<Stamp> {
-        let mut stamp = Stamp::on(Some(self.number(4, 4)?), self.number(2, 2)?, self.number(2, 2)?);
-        stamp.year.filter(|year| (1970..2100).contains(year) && (1..=12).contains(&stamp.month))?;
+        let year = self.number(4, 4)?;
+        let mut stamp = Stamp::on(Some(year), self.number(2, 2)?, self.number(2, 2)?);
+        if !(1970..2100).contains(&year) || !(1..=12).contains(&stamp.month) {
+            return None;
+        }
         stamp.clock = self.attempt(|scan| {
             scan.one_of("Tt")?;
             let (hour, minute, second) = (scan.number(2, 2)?, scan.number(2, 2)?, scan.number(2, 2)?);
@@ -299,7 +303,9 @@ impl<'a> Scan<'a> {
             return Some(Stamp::on(Some(year), month, first));
         }
         let second = self.number(1, 2)?;
-        self.one_of("-/.").filter(|next| *next == mark)?;
+        if self.one_of("-/.")? != mark {
+            return None;
+        }
         let year = Some(self.year()?);
         if mark == b'.' || first > 12 || first == second {
             Some(Stamp::on(year, second, first))
@@ -312,7 +318,10 @@ impl<'a> Scan<'a> {
         let month = self.name(&MONTHS)?;
         self.one_of(".");
         self.spaces();
-        let day = self.number(1, 2).filter(|_| self.digits_ahead() == 0)?;
+        let day = self.number(1, 2)?;
+        if self.digits_ahead() > 0 {
+            return None;
+        }
         let year = self.attempt(|scan| {
             scan.one_of(",");
             scan.spaces();
@@ -333,7 +342,8 @@ impl<'a> Scan<'a> {
         self.one_of(":")?;
         let mut clock = Clock { hour, minute: self.number(2, 2)?, ..Clock::default() };
         if let Some(second) = self.attempt(|scan| scan.one_of(":").and_then(|_| scan.number(2, 2))) {
-            (clock.second, clock.nanos) = (second, self.fraction());
+            clock.second = second;
+            clock.nanos = self.fraction();
         }
         if let Some(noon) = self.attempt(Scan::half_of_day) {
             clock.hour = hour % 12 + noon;

@@ -6,17 +6,29 @@ mod lines;
 mod tests;
 
 use calendar::{Day, Stamp};
-use lines::{Form, Header};
+use jiff::civil::Date;
+use lines::{Header, HeaderForm};
 
 use crate::signal::{Kind, Signal, Time};
 
 const MAX_BYTES: usize = 32 << 20;
 const EDITED_MARK: &str = "(edited)";
 
+#[derive(Debug, thiserror::Error)]
+pub enum TranscriptError {
+    #[error("the transcript is larger than {mebibytes} MiB; split it")]
+    TooLarge { mebibytes: usize },
+    #[error(
+        "line {line}: the date {written} could be day/month or month/day, and the other dates do not \
+         settle it; write it as {day_first} or {month_first}"
+    )]
+    AmbiguousDate { line: usize, written: String, day_first: Date, month_first: Date },
+}
+
 /// Times without a zone are UTC. Messages are numbered from 1.
-pub fn signals(text: &str, now: Time) -> Result<Vec<Signal>, String> {
+pub fn signals(text: &str, now: Time) -> Result<Vec<Signal>, TranscriptError> {
     if text.len() > MAX_BYTES {
-        return Err(format!("the transcript is larger than {} MiB; split it", MAX_BYTES >> 20));
+        return Err(TranscriptError::TooLarge { mebibytes: MAX_BYTES >> 20 });
     }
     // Chat windows put direction marks and unbreakable spaces around times.
     let text = text.replace(['\u{feff}', '\u{200e}', '\u{200f}'], "").replace(['\u{a0}', '\u{202f}'], " ");
@@ -46,7 +58,7 @@ fn is_timed(text: &str) -> bool {
 struct Message<'t> {
     line: usize,
     stamp: Stamp<'t>,
-    form: Form,
+    form: HeaderForm,
     author: &'t str,
     text: Vec<&'t str>,
 }
@@ -77,27 +89,29 @@ struct Reader<'t> {
 
 impl<'t> Reader<'t> {
     fn read(&mut self, number: usize, line: &'t str) {
-        let current = self.messages.last().filter(|_| self.open);
+        let current = if self.open { self.messages.last() } else { None };
         let form = current.map(|message| message.form);
         let awaits_text = current.is_some_and(|message| message.text.is_empty());
         if line.is_empty() {
-            self.open &= form != Some(Form::Paragraph);
+            self.open &= form != Some(HeaderForm::Paragraph);
             return;
         }
         let follows_emoji = self.reacted;
         let is_count = follows_emoji && line.trim().parse::<u16>().is_ok();
         self.reacted = lines::is_reaction(line);
-        if self.reacted || is_count || lines::is_furniture(line) {
+        if self.reacted || is_count || lines::is_window_text(line) {
             return;
         }
         // Right under a header, "yesterday" is somebody's answer, unless they have answered with an emoji.
-        if let Some(day) = lines::divider(line).filter(|_| !awaits_text || follows_emoji) {
+        if (!awaits_text || follows_emoji)
+            && let Some(day) = lines::divider(line)
+        {
             return self.divide(number, day);
         }
         let header = if self.timed { lines::timed_header(line) } else { lines::plain_header(line) };
         // Under a header that has its own line, a line that starts with a bare time is a pasted log.
-        let in_block = matches!(form, Some(Form::Block | Form::NameOrText | Form::Time { .. }));
-        match header.filter(|header| !(in_block && header.form == Form::Unbracketed)) {
+        let in_block = matches!(form, Some(HeaderForm::Block | HeaderForm::NameOrText | HeaderForm::Time { .. }));
+        match header.filter(|header| !(in_block && header.form == HeaderForm::Unbracketed)) {
             Some(header) => self.begin(number, header),
             None => self.append(number, line),
         }
@@ -107,7 +121,7 @@ impl<'t> Reader<'t> {
     fn close(&mut self) {
         let speaker = self.messages.iter().rev().nth(1).map_or("", |message| message.author);
         if let Some(last) =
-            self.messages.last_mut().filter(|last| last.form == Form::NameOrText && last.text.is_empty())
+            self.messages.last_mut().filter(|last| last.form == HeaderForm::NameOrText && last.text.is_empty())
         {
             last.text.push(std::mem::replace(&mut last.author, speaker));
         }
@@ -121,9 +135,10 @@ impl<'t> Reader<'t> {
     fn begin(&mut self, line: usize, header: Header<'t>) {
         self.close();
         let Header { stamp, mut form, mut author, text } = header;
-        if let Form::Time { under_name } = form {
+        if let HeaderForm::Time { under_name } = form {
             if let Some(name) = self.take_name(under_name) {
-                (author, form) = (name, Form::Block);
+                author = name;
+                form = HeaderForm::Block;
             } else {
                 author = self.messages.last().map_or("", |message| message.author);
             }
@@ -136,7 +151,7 @@ impl<'t> Reader<'t> {
     /// Takes back the last line, if it was the name above a time rather than text.
     fn take_name(&mut self, under_name: bool) -> Option<&'t str> {
         let last = self.messages.last_mut()?;
-        let plausible = last.form == Form::Paragraph || (under_name && last.text.len() > 1);
+        let plausible = last.form == HeaderForm::Paragraph || (under_name && last.text.len() > 1);
         last.text.pop_if(|line| plausible && lines::is_name(line.trim())).map(str::trim)
     }
 

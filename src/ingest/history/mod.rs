@@ -60,14 +60,15 @@ fn eight_days() -> Duration {
 impl PrometheusSettings {
     pub fn check(&self, problems: &mut Problems) {
         if let Err(problem) = http::parse_url(&self.url) {
-            problems.add("history.prometheus.url", problem);
+            problems.add("history.prometheus.url", format!("{problem:#}"));
         }
         problems.require(self.since >= STEP, "history.prometheus.since", "must be at least 1m");
     }
 
     /// Its last hour is read in full, so that the spreads are those of the samples that will come live.
     pub fn query(&self, now: Time) -> Result<Query> {
-        let server = Prometheus::new(http::parse_url(&self.url).map_err(anyhow::Error::msg)?, self.token.clone());
+        let url = http::parse_url(&self.url).map_err(|error| anyhow!("{error:#}"))?;
+        let server = Prometheus::new(url, self.token.clone());
         let selectors = match &self.selectors {
             Selectors::Unset => Vec::new(),
             Selectors::One(selector) => vec![selector.clone()],
@@ -102,7 +103,7 @@ struct Fetched {
 }
 
 /// What the samples are given to.
-pub struct Reader<'a> {
+pub struct HistorySink<'a> {
     pub redactor: &'a Redactor,
     /// For series that name none.
     pub service: &'a str,
@@ -146,19 +147,19 @@ impl Query {
     }
 
     /// Blocks its thread, which must not be one of the runtime's workers.
-    pub fn read(&self, runtime: &Handle, stop: &CancellationToken, reader: Reader) -> Result<()> {
-        self.read_pages(runtime, stop, reader).with_context(|| format!("cannot read from {}", self.server.address()))
+    pub fn read(&self, runtime: &Handle, stop: &CancellationToken, sink: HistorySink) -> Result<()> {
+        self.read_pages(runtime, stop, sink).with_context(|| format!("cannot read from {}", self.server.address()))
     }
 
-    fn read_pages(&self, runtime: &Handle, stop: &CancellationToken, reader: Reader) -> Result<()> {
+    fn read_pages(&self, runtime: &Handle, stop: &CancellationToken, sink: HistorySink) -> Result<()> {
         let metadata = runtime.block_on(stop.run_until_cancelled(self.metadata())).unwrap_or_default();
         let (pages, mut fetched) = mpsc::channel(1);
         let fetching = AbortOnDropHandle::new(runtime.spawn(self.clone().fetch_all(pages)));
         let mut has_read_any = false;
         while let Some(page) = runtime.block_on(stop.run_until_cancelled(fetched.recv())).context("stopped")? {
             has_read_any |= !page.series.is_empty();
-            Page::new(&page, &metadata, reader.redactor, reader.service)?.play(reader.each)?;
-            (reader.progress)(page.to.since(page.from).as_secs());
+            Page::new(&page, &metadata, sink.redactor, sink.service)?.play(sink.each)?;
+            (sink.progress)(page.to.since(page.from).as_secs());
         }
         runtime.block_on(fetching)??;
         ensure!(has_read_any, "it holds no series that matches from {:.0} to {:.0}", self.since, self.until);
@@ -172,7 +173,9 @@ impl Query {
     }
 
     async fn fetch_all(self, pages: mpsc::Sender<Fetched>) -> Result<()> {
-        let (mut from, mut steps, mut most_steps) = (self.since, FIRST_STEPS, MAX_STEPS);
+        let mut from = self.since;
+        let mut steps = FIRST_STEPS;
+        let mut most_steps = MAX_STEPS;
         while from < self.until {
             // Only a page that has room waiting for it is fetched, so that no more than two are held.
             let room = pages.reserve().await?;
@@ -181,7 +184,8 @@ impl Query {
             let series = match self.fetch(from, to).await {
                 Ok(series) => series,
                 Err(Error::TooMuch(_)) if steps > 1 => {
-                    (steps, most_steps) = (steps / 2, steps / 2);
+                    steps /= 2;
+                    most_steps = steps;
                     continue;
                 }
                 Err(Error::TooMuch(cause)) => {
@@ -203,10 +207,12 @@ impl Query {
     async fn fetch(&self, from: Time, to: Time) -> Result<Vec<Stored>, Error> {
         let mut all = Vec::new();
         for selector in &self.selectors {
-            all.extend(match from < self.in_full_from {
-                true => self.server.steps(selector, from, to, STEP).await?,
-                false => self.server.samples(selector, from, to).await?,
-            });
+            let series = if from < self.in_full_from {
+                self.server.steps(selector, from, to, STEP).await?
+            } else {
+                self.server.samples(selector, from, to).await?
+            };
+            all.extend(series);
         }
         // Selectors may overlap.
         all.sort_by(|one, other| one.metric.cmp(&other.metric));

@@ -39,7 +39,9 @@ fn time_of(seconds: f64) -> Time {
 
 fn native(histogram: &NativeHistogram) -> Native {
     let mut native = Native { count: histogram.count.0, sum: histogram.sum.0, ..Native::default() };
-    histogram.buckets.iter().for_each(|(_, lower, upper, count)| native.add_bucket(lower.0, upper.0, count.0));
+    for (_, lower, upper, count) in &histogram.buckets {
+        native.add_bucket(lower.0, upper.0, count.0);
+    }
     native
 }
 
@@ -88,7 +90,8 @@ impl Page {
     pub fn play(self, each: &mut dyn FnMut(&Batch) -> Result<()>) -> Result<()> {
         let mut headers = Vec::from_iter(self.headers);
         headers.sort_unstable_by_key(|(_, number)| *number);
-        let (mut batch, mut bucket) = (Vec::new(), Vec::new());
+        let mut batch = Vec::new();
+        let mut bucket = Vec::new();
         for points in self.points.chunk_by(|one, next| (one.time, one.header) == (next.time, next.header)) {
             let nanos = points[0].time.nanos() as u64;
             batch.clone_from(&headers[points[0].header as usize].0);

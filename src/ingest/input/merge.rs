@@ -54,7 +54,8 @@ impl Merge {
             self.headers.len() as u32 - 1
         });
         for record in batch.records() {
-            let (record, start) = (record?, self.bytes.len() as u32);
+            let record = record?;
+            let start = self.bytes.len() as u32;
             self.bytes.extend_from_slice(record.attributes.message());
             self.items.push(Item {
                 time: (self.time_of)(batch, &record),
@@ -87,7 +88,8 @@ impl Merge {
     pub fn finish(mut self, each: &mut dyn FnMut(&Batch) -> Result<()>) -> Result<()> {
         let mut last_run = Vec::new();
         self.write_run(&mut last_run)?;
-        (self.items, self.bytes) = (Vec::new(), Vec::new());
+        self.items = Vec::new();
+        self.bytes = Vec::new();
         let files =
             self.runs.into_iter().map(|file| Box::new(BufReader::with_capacity(64 << 10, file)) as Box<dyn BufRead>);
         let mut runs: Vec<_> = files.chain([Box::new(io::Cursor::new(last_run)) as Box<dyn BufRead>]).collect();
@@ -95,7 +97,9 @@ impl Merge {
         for (index, run) in runs.iter_mut().enumerate() {
             heads.extend(read_number(run)?.map(|time| Reverse((time as i64, index))));
         }
-        let (mut batch, mut record, mut current) = (Vec::new(), Vec::new(), None);
+        let mut batch = Vec::new();
+        let mut record = Vec::new();
+        let mut current = None;
         while let Some(Reverse((time, index))) = heads.pop() {
             let packed = read_number(&mut runs[index])?.context("a temporary file is cut short")?;
             record.resize(packed as u32 as usize, 0);

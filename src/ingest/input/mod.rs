@@ -3,12 +3,13 @@
 mod merge;
 
 use std::collections::BTreeSet;
+use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde_json::Value as Json;
 
@@ -50,9 +51,9 @@ pub struct Input {
 }
 
 impl FromStr for Input {
-    type Err = String;
+    type Err = anyhow::Error;
 
-    fn from_str(text: &str) -> Result<Input, String> {
+    fn from_str(text: &str) -> Result<Input> {
         let named =
             text.split_once(':').filter(|(format, _)| !format.contains('/') && !std::path::Path::new(text).exists());
         let Some((format, path)) = named else {
@@ -65,12 +66,12 @@ impl FromStr for Input {
             });
         };
         let (format, event) = format.split_once('.').unwrap_or((format, ""));
-        let format = format.parse().map_err(|error| {
+        let format = format.parse::<Format>().map_err(|error| {
             let hint = did_you_mean(format, Format::ALL.iter().map(|known| known.as_str()));
-            format!("{error}{hint}")
+            anyhow!("{error:#}{hint}")
         })?;
         if (format == Format::Github) == event.is_empty() {
-            return Err("GitHub, and GitHub alone, takes its event after a dot, as in github.push:FILE".into());
+            bail!("GitHub, and GitHub alone, takes its event after a dot, as in github.push:FILE");
         }
         Ok(Input { format, event: event.to_lowercase(), path: path.into() })
     }
@@ -91,9 +92,10 @@ impl Input {
         let source: Box<dyn Read> =
             if self.path == *"-" { Box::new(io::stdin()) } else { Box::new(File::open(&self.path)?) };
         let mut plain = BufReader::with_capacity(256 << 10, Counted(source, progress));
-        let bytes: Box<dyn Read> = match plain.fill_buf()?.starts_with(&[0x1f, 0x8b]) {
-            true => Box::new(flate2::bufread::MultiGzDecoder::new(plain)),
-            false => Box::new(plain),
+        let bytes: Box<dyn Read> = if plain.fill_buf()?.starts_with(&[0x1f, 0x8b]) {
+            Box::new(flate2::bufread::MultiGzDecoder::new(plain))
+        } else {
+            Box::new(plain)
         };
         let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
         Ok(Box::new(BufReader::with_capacity(256 << 10, text)))
@@ -102,7 +104,8 @@ impl Input {
 
 /// Up to the third byte that is no space. One read may bring less than that.
 fn read_start(source: &mut impl BufRead) -> io::Result<Vec<u8>> {
-    let (mut start, mut printing) = (Vec::new(), 0);
+    let mut start = Vec::new();
+    let mut printing = 0;
     for byte in source.bytes().take(4096) {
         let byte = byte?;
         start.push(byte);
@@ -120,7 +123,7 @@ fn begins_array_of_records(start: &[u8]) -> bool {
 }
 
 /// Reads inputs into redacted batches.
-pub struct Reading<'a> {
+pub struct InputReader<'a> {
     pub redactor: &'a Redactor,
     pub repositories: Repositories,
     /// For input that does not name itself.
@@ -137,7 +140,7 @@ pub struct Reading<'a> {
     pub each: &'a mut dyn FnMut(&Batch) -> Result<()>,
 }
 
-impl<'a> Reading<'a> {
+impl<'a> InputReader<'a> {
     pub fn read(&mut self, input: &Input) -> Result<()> {
         let is_archive =
             input.path.is_dir() || input.path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("zip"));
@@ -152,8 +155,9 @@ impl<'a> Reading<'a> {
         outcome.with_context(|| format!("cannot read {}", input.path.display()))
     }
 
-    fn problem(&mut self, input: &Input, problem: &str) {
-        (self.complain)(format!("{}: {}", input.path.display(), self.redactor.text(problem)));
+    fn problem(&mut self, input: &Input, problem: impl Display) {
+        let problem = format!("{problem:#}");
+        (self.complain)(format!("{}: {}", input.path.display(), self.redactor.text(&problem)));
     }
 
     fn log_reader(&self) -> LogReader {
@@ -188,7 +192,9 @@ impl<'a> Reading<'a> {
         }) {
             let mut batcher = self.batcher();
             batcher.begin(run[0].kind, &run[0].source, &run[0].service, &run[0].place(), &[]);
-            run.iter().for_each(|signal| signal.with_record(|record, attributes| batcher.push(record, attributes)));
+            for signal in run {
+                signal.with_record(|record, attributes| batcher.push(record, attributes));
+            }
             self.give(batcher)?;
         }
         Ok(())
@@ -201,17 +207,21 @@ impl<'a> Reading<'a> {
         if begins_array_of_records(&start) {
             return self.documents(input, source);
         }
-        let (mut reader, mut last_time) = (self.log_reader(), Time::UNSET);
+        let mut reader = self.log_reader();
+        let mut last_time = Time::UNSET;
         loop {
-            let (chunk, mut signals) = (source.fill_buf().map(|chunk| chunk.to_vec()), Vec::new());
+            let chunk = source.fill_buf().map(|chunk| chunk.to_vec());
+            let mut signals = Vec::new();
             match &chunk {
                 Ok(chunk) if !chunk.is_empty() => reader.feed(chunk, self.now, &mut signals),
                 _ => reader.finish(self.now, &mut signals),
             }
             // A line with no time was written just after the one before it.
             for signal in &mut signals {
-                last_time = if signal.time.is_unset() { last_time } else { signal.time };
-                signal.time = last_time;
+                if signal.time.is_unset() {
+                    signal.time = last_time;
+                }
+                last_time = signal.time;
             }
             self.give_signals(signals)?;
             match chunk?.len() {
@@ -226,19 +236,25 @@ impl<'a> Reading<'a> {
         input.open(self.progress)?.take(MAX_DOCUMENT_BYTES as u64 + 1).read_to_end(&mut bytes)?;
         ensure!(bytes.len() <= MAX_DOCUMENT_BYTES, "it is larger than {MAX_DOCUMENT_BYTES} bytes");
         let text = String::from_utf8_lossy(&bytes);
-        let (signals, problems) = match input.format {
-            Format::Prometheus => prometheus::signals(&text, self.service),
-            _ => transcript::signals(&text, self.now)
-                .map_or_else(|problem| (vec![], vec![problem]), |signals| (signals, vec![])),
-        };
-        problems.iter().for_each(|problem| self.problem(input, problem));
-        self.give_signals(signals)
+        if input.format == Format::Prometheus {
+            let (signals, bad_lines) = prometheus::signals(&text, self.service);
+            for bad_line in bad_lines {
+                self.problem(input, bad_line);
+            }
+            return self.give_signals(signals);
+        }
+        match transcript::signals(&text, self.now) {
+            Ok(signals) => self.give_signals(signals)?,
+            Err(error) => self.problem(input, error),
+        }
+        Ok(())
     }
 
     fn slack_export(&mut self, input: &Input) -> Result<()> {
-        let (mut signals, mut given) = (Vec::new(), Ok(()));
+        let mut signals = Vec::new();
+        let mut given = Ok(());
         let read = slack_export::read(&input.path, &mut |message| match message {
-            Err(problem) => self.problem(input, &problem),
+            Err(error) => self.problem(input, error),
             Ok(signal) if given.is_ok() => {
                 signals.push(signal);
                 if signals.len() == CHAT_CHUNK {
@@ -249,65 +265,71 @@ impl<'a> Reading<'a> {
         });
         given?;
         self.give_signals(signals)?;
-        read.map_err(anyhow::Error::msg)
+        Ok(read?)
     }
 
     fn documents(&mut self, input: &Input, source: impl BufRead) -> Result<()> {
         let mut documents = Documents::new(source);
         while let Some(document) = documents.read()? {
-            let bytes = document.bytes.ok_or_else(|| format!("it is larger than {MAX_DOCUMENT_BYTES} bytes"));
-            let outcome = match (input.format, bytes) {
-                (_, Err(problem)) => Err(problem),
-                (Format::Otlp, Ok(bytes)) => match self.otlp(&bytes) {
-                    Ok((batcher, None)) => Ok(self.give(batcher)),
-                    Ok((batcher, Some(rejected))) => self.give(batcher).map(|()| Err(rejected))?,
-                    Err(problem) => Err(problem),
+            let problem = match document.bytes {
+                None => format!("it is larger than {MAX_DOCUMENT_BYTES} bytes"),
+                Some(bytes) if input.format == Format::Otlp => match self.otlp(&bytes) {
+                    Ok((batcher, rejected)) => {
+                        self.give(batcher)?;
+                        let Some(reason) = rejected else { continue };
+                        reason
+                    }
+                    Err(error @ otlp::Error::Foreign) => format!("{error}; name its format, as in log:FILE"),
+                    Err(error) => error.to_string(),
                 },
-                (_, Ok(bytes)) => self.signals_in(input, &bytes).map(|signals| self.give_signals(signals)),
+                Some(bytes) => match self.signals_in(input, &bytes) {
+                    Ok(signals) => {
+                        self.give_signals(signals)?;
+                        continue;
+                    }
+                    Err(error) => format!("{error:#}"),
+                },
             };
-            match outcome {
-                Ok(given) => given?,
-                Err(problem) => self.problem(input, &format!("the document at line {}: {problem}", document.line)),
-            }
+            self.problem(input, format!("the document at line {}: {problem}", document.line));
         }
         Ok(())
     }
 
     /// With what is wrong with the records that were left out, if any were.
-    fn otlp(&self, bytes: &[u8]) -> Result<(Batcher<'a>, Option<String>), String> {
+    fn otlp(&self, bytes: &[u8]) -> Result<(Batcher<'a>, Option<String>), otlp::Error> {
         let mut batcher = self.batcher();
         let mut reader = otlp::Reader::new(&mut batcher, self.service, MAX_DOCUMENT_BYTES * 2);
-        match reader.json(bytes).map(|()| reader.rejected.reason()) {
-            Ok(rejected) => Ok((batcher, rejected)),
-            Err(error @ otlp::Error::Foreign) => Err(format!("{error}; name its format, as in log:FILE")),
-            Err(error) => Err(error.to_string()),
+        reader.json(bytes)?;
+        let rejected = reader.rejected.reason();
+        Ok((batcher, rejected))
+    }
+
+    fn signals_in(&self, input: &Input, bytes: &[u8]) -> Result<Vec<Signal>> {
+        let text = String::from_utf8_lossy(bytes);
+        let document: Json = serde_json::from_str(&surrogates::mend(&quote_non_finite(&text))).context("not JSON")?;
+        match &document {
+            Json::Array(items) if !input.is_chat() => {
+                let mut signals = Vec::new();
+                for (index, item) in items.iter().enumerate() {
+                    let of_item = self.signals_of(input, item);
+                    signals.extend(of_item.with_context(|| format!("item {} of its array", index + 1))?);
+                }
+                Ok(signals)
+            }
+            _ => self.signals_of(input, &document),
         }
     }
 
-    fn signals_in(&self, input: &Input, bytes: &[u8]) -> Result<Vec<Signal>, String> {
-        let document: Json =
-            serde_json::from_str(&surrogates::mend(&quote_non_finite(&String::from_utf8_lossy(bytes))))
-                .map_err(|error| format!("not JSON: {error}"))?;
-        let one = |document: &Json| match input.format {
-            Format::Log => Ok(vec![self.log_reader().read_json(document.clone(), self.now)]),
-            Format::Github => github::signals(&input.event, document, &[], &self.repositories),
-            Format::Gitlab => gitlab::signals(document, &self.repositories),
-            Format::Slack => slack::signals(document),
-            Format::Teams => teams::signals(document),
-            Format::Alertmanager => alertmanager::signals(document),
-            Format::Kubernetes => kubernetes::signals(document),
-            _ => {
-                injected::read(document.to_string().as_bytes(), self.service, self.redactor).map(|signal| vec![signal])
-            }
-        };
-        match &document {
-            Json::Array(items) if !input.is_chat() => {
-                let each = items.iter().enumerate().map(|(index, item)| {
-                    one(item).map_err(|problem| format!("item {} of its array: {problem}", index + 1))
-                });
-                each.collect::<Result<Vec<_>, _>>().map(|all| all.concat())
-            }
-            _ => one(&document),
-        }
+    fn signals_of(&self, input: &Input, document: &Json) -> Result<Vec<Signal>> {
+        Ok(match input.format {
+            Format::Log => vec![self.log_reader().read_json(document.clone(), self.now)],
+            Format::Github => github::signals(&input.event, document, &[], &self.repositories)?,
+            Format::Gitlab => gitlab::signals(document, &self.repositories)?,
+            Format::Slack => slack::signals(document)?,
+            Format::Teams => teams::signals(document)?,
+            Format::Alertmanager => alertmanager::signals(document)?,
+            Format::Kubernetes => kubernetes::signals(document)?,
+            _ => vec![injected::read(document.to_string().as_bytes(), self.service, self.redactor)?],
+        })
     }
 }

@@ -25,7 +25,7 @@ const RECENT_BYTES: u64 = 2 << 10;
 
 /// A file is known by its inode while that holds the same first bytes, and by those bytes once it is copied.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub struct Position {
+pub struct FilePosition {
     pub inode: u64,
     head_length: usize,
     head_hash: u64,
@@ -46,13 +46,17 @@ pub fn is_prefix(copy: &File, original: &File) -> bool {
         .all(|at| bytes_at(copy, at, piece as usize) == bytes_at(original, at, piece as usize))
 }
 
-impl Position {
-    pub fn start_of(metadata: &Metadata, at_its_end: bool) -> Position {
-        Position { inode: metadata.ino(), offset: if at_its_end { metadata.len() } else { 0 }, ..Position::default() }
+impl FilePosition {
+    pub fn start_of(metadata: &Metadata, at_its_end: bool) -> FilePosition {
+        FilePosition {
+            inode: metadata.ino(),
+            offset: if at_its_end { metadata.len() } else { 0 },
+            ..FilePosition::default()
+        }
     }
 
-    pub fn at_most(self, offset: u64) -> Position {
-        Position { offset: self.offset.min(offset), ..self }
+    pub fn at_most(self, offset: u64) -> FilePosition {
+        FilePosition { offset: self.offset.min(offset), ..self }
     }
 
     /// Whether the file begins with the bytes that this place's file began with. Never for an empty one.
@@ -61,7 +65,7 @@ impl Position {
     }
 }
 
-pub struct Followed {
+pub struct FollowedFile {
     pub path: PathBuf,
     /// Since when no glob or rotation has led to it.
     pub gone_since: Option<Instant>,
@@ -69,7 +73,7 @@ pub struct Followed {
     pub identity: (u64, u64),
     file: File,
     /// Its offset is how far has been read.
-    read: Position,
+    read: FilePosition,
     /// The last bytes read. If they change, the file was cut and has grown back.
     seam: Vec<u8>,
     reader: LogReader,
@@ -89,15 +93,15 @@ struct Backlog {
     is_doubted: bool,
 }
 
-pub enum Read {
+pub enum ReadOutcome {
     More,
     AtEnd,
     /// It no longer holds what was read. This is how far its old content had been taken.
-    Truncated(Position),
+    Truncated(FilePosition),
 }
 
-impl Followed {
-    pub fn new(path: PathBuf, file: File, place: Position, reader: LogReader) -> io::Result<Followed> {
+impl FollowedFile {
+    pub fn new(path: PathBuf, file: File, place: FilePosition, reader: LogReader) -> io::Result<FollowedFile> {
         let metadata = file.metadata()?;
         let backlog = (place.offset < metadata.len()).then(|| Backlog {
             end: metadata.len(),
@@ -106,8 +110,8 @@ impl Followed {
             last_time: Time::UNSET,
             is_doubted: false,
         });
-        let read = Position { inode: metadata.ino(), ..place };
-        let mut followed = Followed {
+        let read = FilePosition { inode: metadata.ino(), ..place };
+        let mut followed = FollowedFile {
             path,
             gone_since: None,
             identity: (metadata.dev(), metadata.ino()),
@@ -138,13 +142,15 @@ impl Followed {
     }
 
     /// Where to read again from, so that nothing is lost.
-    pub fn place(&self) -> Position {
-        Position { offset: self.read.offset.saturating_sub(self.reader.held_bytes()), ..self.read }
+    pub fn place(&self) -> FilePosition {
+        FilePosition { offset: self.read.offset.saturating_sub(self.reader.held_bytes()), ..self.read }
     }
 
     fn note_head(&mut self) {
         let length = self.read.offset.min(HEAD_BYTES as u64) as usize;
-        if let Some(head) = (length > self.read.head_length).then(|| bytes_at(&self.file, 0, length)).flatten() {
+        if length > self.read.head_length
+            && let Some(head) = bytes_at(&self.file, 0, length)
+        {
             (self.read.head_length, self.read.head_hash) = (length, xxh3_64(&head));
         }
     }
@@ -162,12 +168,13 @@ impl Followed {
         buffer: &mut [u8],
         fresh_reader: impl Fn() -> LogReader,
         out: &mut Vec<Signal>,
-    ) -> io::Result<Read> {
+    ) -> io::Result<ReadOutcome> {
         // One read is of one age.
         let borders = self.backlog.iter().flat_map(|backlog| [backlog.history_end, backlog.end]);
         let room = borders.filter_map(|border| border.checked_sub(self.read.offset)).find(|room| *room > 0);
         let room = room.map_or(buffer.len(), |room| buffer.len().min(room as usize));
-        let (length, now) = (self.file.read_at(&mut buffer[..room], self.read.offset)?, clock::now());
+        let length = self.file.read_at(&mut buffer[..room], self.read.offset)?;
+        let now = clock::now();
         if length > 0 && bytes_at(&self.file, 0, 2).is_some_and(|mark| encoding_rs::Encoding::for_bom(&mark).is_some())
         {
             return Err(io::Error::other("it is UTF-16, and a tail reads only UTF-8"));
@@ -177,11 +184,14 @@ impl Followed {
         if !self.is_intact()? {
             self.reader.flush_record(out);
             let old = self.place();
-            (self.read, self.seam, self.reader, self.backlog) =
-                (Position { inode: old.inode, ..Position::default() }, Vec::new(), fresh_reader(), None);
-            return Ok(Read::Truncated(old));
+            self.read = FilePosition { inode: old.inode, ..FilePosition::default() };
+            self.seam = Vec::new();
+            self.reader = fresh_reader();
+            self.backlog = None;
+            return Ok(ReadOutcome::Truncated(old));
         }
-        let (chunk, before) = (&buffer[..length], out.len());
+        let chunk = &buffer[..length];
+        let before = out.len();
         if chunk.is_empty() {
             match self.grew_at.elapsed() {
                 quiet if quiet >= LINE_ENDS_AFTER => self.reader.finish(now, out),
@@ -194,7 +204,8 @@ impl Followed {
                 (self.read.head_length, self.read.head_hash) = (head.len(), xxh3_64(head));
             }
             self.reader.feed(chunk, now, out);
-            (self.read.offset, self.grew_at) = (self.read.offset + length as u64, Instant::now());
+            self.read.offset += length as u64;
+            self.grew_at = Instant::now();
             self.seam = chunk[length.saturating_sub(SEAM_BYTES as usize)..].into();
             self.note_head();
         }
@@ -203,12 +214,14 @@ impl Followed {
                 self.reader.flush_record(out);
             }
             for signal in &mut out[before..] {
-                backlog.last_time = if signal.time.is_unset() { backlog.last_time } else { signal.time };
+                if !signal.time.is_unset() {
+                    backlog.last_time = signal.time;
+                }
                 let is_undated = backlog.last_time.is_unset() && !backlog.is_doubted;
                 signal.time = if is_undated { backlog.modified } else { backlog.last_time };
             }
         }
-        Ok(if chunk.is_empty() { Read::AtEnd } else { Read::More })
+        Ok(if chunk.is_empty() { ReadOutcome::AtEnd } else { ReadOutcome::More })
     }
 
     /// Whether it has left for good, and all of it has been given out.

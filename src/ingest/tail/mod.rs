@@ -24,7 +24,7 @@ use crate::clock;
 use crate::domain::Problems;
 use crate::signal::{Age, Place, Signal, Time, Value, Zone, words};
 use crate::store::files;
-use file::{Followed, Position, Read};
+use file::{FilePosition, FollowedFile, ReadOutcome};
 
 const POLL_EVERY: Duration = Duration::from_millis(100);
 const SCAN_EVERY: Duration = Duration::from_millis(250);
@@ -80,7 +80,7 @@ impl TailSettings {
 struct Saved {
     /// What was rotated away before this is history.
     first_started: Time,
-    places: Vec<Position>,
+    places: Vec<FilePosition>,
 }
 
 pub struct Tail {
@@ -89,9 +89,9 @@ pub struct Tail {
     state_path: PathBuf,
     door: Arc<Door>,
     saved: Saved,
-    followed: Vec<Followed>,
+    followed: Vec<FollowedFile>,
     /// Places in files that are not open: cut since, or from before a restart.
-    unclaimed: Vec<Position>,
+    unclaimed: Vec<FilePosition>,
     complained_of: BTreeSet<PathBuf>,
 }
 
@@ -110,7 +110,8 @@ impl Tail {
             fs::metadata(&state_path).and_then(|file| file.modified()).ok().and_then(|at| at.elapsed().ok());
         let was_just_stopped = !is_first_start && saved_ago.is_some_and(|ago| ago < SHORT_STOP);
         let saved = stored.unwrap_or_else(|| Saved { first_started: clock::now(), places: Vec::new() });
-        let (unclaimed, settings) = (saved.places.clone(), settings.clone());
+        let unclaimed = saved.places.clone();
+        let settings = settings.clone();
         let mut tail = Tail {
             name: name.into(),
             settings,
@@ -123,7 +124,9 @@ impl Tail {
         };
         tail.scan(is_first_start && tail.settings.from == Start::End);
         if !was_just_stopped {
-            tail.followed.iter_mut().for_each(|file| file.doubt_backlog(is_first_start));
+            for file in &mut tail.followed {
+                file.doubt_backlog(is_first_start);
+            }
         }
         if tail.followed.is_empty() {
             tracing::warn!("tail.{name}: no file matches {} yet", tail.settings.path);
@@ -137,15 +140,16 @@ impl Tail {
         if !runtime.block_on(self.door.until_open(stop)) {
             return;
         }
-        let (mut buffer, mut signals) = (vec![0; CHUNK_BYTES], Vec::new());
+        let mut buffer = vec![0; CHUNK_BYTES];
+        let mut signals = Vec::new();
         let [mut scanned_at, mut saved_at, mut saved_anyway_at] = [Instant::now(); 3];
         while !stop.is_cancelled() {
             let mut all_at_end = true;
             for index in 0..self.followed.len() {
                 match self.followed[index].read(&mut buffer, || self.settings.reader(), &mut signals) {
-                    Ok(Read::AtEnd) => {}
-                    Ok(Read::More) => all_at_end = false,
-                    Ok(Read::Truncated(old)) => self.unclaimed.push(old),
+                    Ok(ReadOutcome::AtEnd) => {}
+                    Ok(ReadOutcome::More) => all_at_end = false,
+                    Ok(ReadOutcome::Truncated(old)) => self.unclaimed.push(old),
                     Err(error) => self.complain(self.followed[index].path.clone(), &error),
                 }
                 // What was read and not stored is read again after the restart, from the last saved places.
@@ -161,7 +165,9 @@ impl Tail {
                 let anyway = saved_anyway_at.elapsed() >= SAVE_ANYWAY_EVERY;
                 self.save_or_warn(anyway);
                 saved_at = Instant::now();
-                saved_anyway_at = if anyway { saved_at } else { saved_anyway_at };
+                if anyway {
+                    saved_anyway_at = saved_at;
+                }
             }
             if all_at_end {
                 std::thread::sleep(POLL_EVERY);
@@ -171,16 +177,21 @@ impl Tail {
     }
 
     fn store(&self, index: usize, signals: &mut Vec<Signal>, runtime: &Handle, stop: &CancellationToken) -> bool {
-        let (mut batcher, mut begun) = (self.door.batcher(), None);
+        let mut batcher = self.door.batcher();
+        let mut begun = None;
         let TailSettings { environment, cluster, namespace, .. } = &self.settings;
-        let (file, given) = (&self.followed[index], Place::new(environment, cluster, namespace));
+        let file = &self.followed[index];
+        let given = Place::new(environment, cluster, namespace);
         for signal in signals.iter_mut() {
             let mut resource = vec![("log.file.path".into(), Value::Text(file.path.to_string_lossy()))];
-            let age = file.undated().filter(|_| signal.time.is_unset()).map(|(age, written_by)| {
+            let mut age = None;
+            if signal.time.is_unset()
+                && let Some((known_age, written_by)) = file.undated()
+            {
                 signal.time = written_by;
-                age
-            });
-            resource.extend(age.map(|age| (Age::KEY.into(), Value::Text(age.as_str().into()))));
+                resource.push((Age::KEY.into(), Value::Text(known_age.as_str().into())));
+                age = Some(known_age);
+            }
             let service = if signal.service.is_empty() { &self.name } else { &signal.service };
             let whose = (service.clone(), given.or(&signal.place()), age);
             if begun.as_ref() != Some(&whose) {
@@ -210,11 +221,10 @@ impl Tail {
                     path.extension().is_some_and(|ending| COMPRESSED.iter().any(|known| ending == *known));
                 let is_leftover = live.iter().any(|live| is_rotation_of(&path, live));
                 let is_known = known.contains(&std::os::unix::fs::DirEntryExt::ino(&entry));
-                let Some(metadata) =
-                    (matches.contains(&path) || is_leftover || is_known).then(|| fs::metadata(&path).ok()).flatten()
-                else {
+                if !(matches.contains(&path) || is_leftover || is_known) {
                     continue;
-                };
+                }
+                let Ok(metadata) = fs::metadata(&path) else { continue };
                 let is_recent = Time::from_secs(metadata.mtime() + 1) > self.saved.first_started;
                 // A deleted file's inode may have gone to a stranger.
                 let is_ours = || {
@@ -234,8 +244,8 @@ impl Tail {
         found.split_off(found.len().saturating_sub(MAX_FILES))
     }
 
-    fn places(&self) -> impl Iterator<Item = Position> {
-        self.followed.iter().map(Followed::place).chain(self.unclaimed.iter().copied())
+    fn places(&self) -> impl Iterator<Item = FilePosition> {
+        self.followed.iter().map(FollowedFile::place).chain(self.unclaimed.iter().copied())
     }
 
     fn scan(&mut self, skip_to_end: bool) {
@@ -257,7 +267,7 @@ impl Tail {
 
     fn adopt(&mut self, path: &Path, metadata: &Metadata, is_leftover: bool, skip_to_end: bool) -> std::io::Result<()> {
         let file = File::open(path)?;
-        let continues = |place: &Position| place.begins(&file) && place.offset <= metadata.len();
+        let continues = |place: &FilePosition| place.begins(&file) && place.offset <= metadata.len();
         let same_file = self.unclaimed.iter().rposition(|place| place.inode == metadata.ino() && continues(place));
         let place = match same_file {
             Some(index) => self.unclaimed.remove(index),
@@ -266,10 +276,10 @@ impl Tail {
             None => match self.unclaimed.iter().rposition(|place| is_leftover && place.begins(&file)) {
                 // The original may have grown, and been read, between the copy and the cut.
                 Some(index) => self.unclaimed.remove(index).at_most(metadata.len()),
-                None => Position::start_of(metadata, skip_to_end),
+                None => FilePosition::start_of(metadata, skip_to_end),
             },
         };
-        self.followed.push(Followed::new(path.into(), file, place, self.settings.reader())?);
+        self.followed.push(FollowedFile::new(path.into(), file, place, self.settings.reader())?);
         Ok(())
     }
 

@@ -59,7 +59,8 @@ impl Link {
             () = sleep(TIMEOUT) => Err(OTelSdkError::Timeout(TIMEOUT)),
             () = grace => Err(OTelSdkError::Timeout(STOP_GRACE)),
         };
-        if let (Err(error), false) = (&result, self.is_failing.swap(result.is_err(), Relaxed)) {
+        let was_failing = self.is_failing.swap(result.is_err(), Relaxed);
+        if !was_failing && let Err(error) = &result {
             tracing::warn!("{} do not reach telemetry.endpoint: {error}", self.kind);
         }
         result

@@ -1,6 +1,5 @@
 //! Exports whatever `/metrics` shows, so that a new counter needs no word here.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,39 +13,33 @@ use opentelemetry_sdk::metrics::data::ResourceMetrics;
 use opentelemetry_sdk::metrics::exporter::PushMetricExporter;
 use opentelemetry_sdk::metrics::{PeriodicReader, SdkMeterProvider, Temporality};
 use tokio::runtime::Handle;
-use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
 use super::link::Link;
 use super::{TelemetrySettings, scope};
-use crate::counters::Counters;
-use crate::ingest::read_exposition;
-use crate::signal::{MetricType, Signal};
+use crate::counters::{Counters, METRICS, Metric};
 
 pub async fn export(
     settings: &TelemetrySettings,
     resource: &Resource,
-    counters: &Counters,
+    counters: &Arc<Counters>,
     stop: &CancellationToken,
 ) -> Result<()> {
     let link = Link::new("metrics", stop);
     let builder = MetricExporter::builder().with_http().with_temporality(Temporality::Cumulative);
     let exporter = link.configure(builder, settings)?.build()?;
-    // The loop below sets the pace, since it must read the counters before each export.
+    // The loop below sets the pace, so that the first export is at the start and the last at the stop.
     let reader = PeriodicReader::builder(OnRuntime { exporter, link, runtime: Handle::current() })
         .with_interval(Duration::MAX)
         .build();
     let provider = Arc::new(SdkMeterProvider::builder().with_resource(resource.clone()).with_reader(reader).build());
     let meter = provider.meter_with_scope(scope());
-    let (latest, mut known) = (watch::Sender::new(Vec::<Signal>::new()), BTreeSet::new());
+    for metric in METRICS {
+        register(&meter, metric, counters.clone());
+    }
     loop {
         let is_last = stop.is_cancelled();
-        let (series, _) = read_exposition(&counters.render()?, "");
-        for new in series.iter().filter(|it| known.insert(it.name.clone())) {
-            register(&meter, new, latest.subscribe());
-        }
-        latest.send_replace(series);
         // Both calls export, and block until that is done. The link tells of a failure, and the next export has it all.
         let provider = provider.clone();
         let _told = spawn_blocking(move || if is_last { provider.shutdown() } else { provider.force_flush() }).await?;
@@ -57,26 +50,20 @@ pub async fn export(
     }
 }
 
-fn register(meter: &Meter, first: &Signal, latest: watch::Receiver<Vec<Signal>>) {
-    let name = first.name.clone();
+fn register(meter: &Meter, metric: &'static Metric, counters: Arc<Counters>) {
     let observe = move |instrument: &dyn AsyncInstrument<f64>| {
-        for series in latest.borrow().iter().filter(|series| series.name == name) {
-            let labels: Vec<KeyValue> = series
-                .attributes
-                .iter()
-                .filter_map(|(key, value)| Some(KeyValue::new(key.clone(), value.as_str()?.to_string())))
-                .collect();
-            if let Some(value) = series.value {
-                instrument.observe(value, &labels);
-            }
+        for sample in metric.samples(&counters) {
+            // To Prometheus, an empty label is no label.
+            let stated = sample.labels.into_iter().filter(|(_, value)| !value.is_empty());
+            let attributes: Vec<KeyValue> = stated.map(|(key, value)| KeyValue::new(key, value)).collect();
+            instrument.observe(sample.value.as_f64(), &attributes);
         }
     };
-    if first.metric_type == MetricType::Counter {
-        // Prometheus puts the suffix back, so one dashboard serves both ways in.
-        let name = first.name.trim_end_matches("_total").to_string();
-        meter.f64_observable_counter(name).with_callback(observe).build();
+    if metric.is_counter() {
+        // Prometheus adds `_total`, so one dashboard serves both ways in.
+        meter.f64_observable_counter(metric.name).with_callback(observe).build();
     } else {
-        meter.f64_observable_gauge(first.name.clone()).with_callback(observe).build();
+        meter.f64_observable_gauge(metric.name).with_callback(observe).build();
     }
 }
 

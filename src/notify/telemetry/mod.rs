@@ -51,7 +51,7 @@ impl TelemetrySettings {
                 let is_bare = url.query().is_none() && url.fragment().is_none() && url.password().is_none();
                 problems.require(is_bare, "telemetry.endpoint", "takes no query or password; use `headers`");
             }
-            Err(problem) => problems.add("telemetry.endpoint", problem),
+            Err(problem) => problems.add("telemetry.endpoint", format!("{problem:#}")),
         }
         for (name, value) in &self.headers {
             let is_header = name.parse::<HeaderName>().is_ok() && value.expose().parse::<HeaderValue>().is_ok();

@@ -36,7 +36,8 @@ pub fn of_last_leg(origin: &str, events: &[Event], exchanges: &[Exchange]) -> Ve
     let [first, .., last] = events else { return Vec::new() };
     let start = events[..events.len() - 1].iter().rposition(is_ending).unwrap_or(0);
     let leg = &events[start..];
-    let (leg_id, (periods, _)) = (span_id("leg", leg[0].seq), periods(leg));
+    let leg_id = span_id("leg", leg[0].seq);
+    let (periods, _) = periods(leg);
 
     let mut spans = Vec::new();
     for (index, event) in leg.iter().enumerate() {
@@ -192,8 +193,16 @@ fn model_calls(turn: &Turn, parent: &Span, exchanges: &[Exchange]) -> Vec<Span> 
 
 impl Span {
     fn new(id: SpanId, parent: SpanId, at: Time) -> Span {
-        let (name, attributes, status) = Default::default();
-        Span { id, parent, name, kind: SpanKind::Internal, began: at, ended: at, attributes, status }
+        Span {
+            id,
+            parent,
+            name: String::new(),
+            kind: SpanKind::Internal,
+            began: at,
+            ended: at,
+            attributes: Vec::new(),
+            status: Status::Unset,
+        }
     }
 
     fn into_data(self, trace: TraceId) -> SpanData {

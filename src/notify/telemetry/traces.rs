@@ -14,6 +14,7 @@ use super::{TelemetrySettings, spans};
 use crate::domain::{Event, IncidentId};
 use crate::notify::Context;
 use crate::notify::cursor::Cursor;
+use crate::store::Entry;
 
 const PAGE: u32 = 256;
 
@@ -34,14 +35,17 @@ pub async fn export(
     let link = Link::new("traces", stop);
     let mut exporter = link.configure(SpanExporter::builder().with_http(), settings)?.build()?;
     exporter.set_resource(resource);
-    let (path, mut log_size) = (log.data_dir.join("telemetry.state"), log.log_size.clone());
-    let (stored, end) = (path.clone(), *log_size.borrow());
+    let path = log.data_dir.join("telemetry.state");
+    let mut log_size = log.log_size.clone();
+    let stored = path.clone();
+    let end = *log_size.borrow();
     let place = log.reader.read(move |reader| Cursor::find(&stored, reader, end)).await?;
     let mut follower = Follower { exporter, link, log, path, place };
     // A kill must not make it begin at the log's end again.
     follower.save();
     loop {
-        let (is_last, size) = (stop.is_cancelled(), *log_size.borrow_and_update());
+        let is_last = stop.is_cancelled();
+        let size = *log_size.borrow_and_update();
         let is_through = follower.pass(size, stop).await.unwrap_or_else(|error| {
             tracing::warn!("telemetry cannot read the audit log: {error:#}");
             false
@@ -66,7 +70,7 @@ impl Follower<'_> {
             let entries = self.log.reader.read(move |reader| reader.entries(from, PAGE)).await?;
             ensure!(!entries.is_empty(), "entry {from} is missing");
             for entry in entries {
-                let ending = serde_json::from_slice::<Event>(&entry.body).ok().filter(spans::is_ending);
+                let ending = entry.event().filter(spans::is_ending);
                 let Some(id) = ending.and_then(|event| event.draft.incident) else {
                     self.place.pass(entry.seq, &entry.body);
                     continue;
@@ -89,14 +93,11 @@ impl Follower<'_> {
     async fn send(&self, id: IncidentId, last: u64) -> Result<bool> {
         let (entries, exchanges) =
             self.log.reader.read(move |reader| Ok((reader.entries_of(id)?, reader.exchanges(id)?))).await?;
-        let events: Vec<Event> = entries
-            .iter()
-            .take_while(|entry| entry.seq <= last)
-            .filter_map(|entry| serde_json::from_slice(&entry.body).ok())
-            .collect();
+        let events: Vec<Event> =
+            entries.iter().take_while(|entry| entry.seq <= last).filter_map(Entry::event).collect();
         let spans = spans::of_last_leg(&self.place.origin, &events, &exchanges);
         let sent = self.link.carry(self.exporter.export(spans)).await;
-        Ok(sent.err().is_none_or(|error| is_for_good(&error)))
+        Ok(sent.err().is_none_or(|error| is_permanent(&error)))
     }
 
     fn save(&self) {
@@ -105,7 +106,7 @@ impl Follower<'_> {
 }
 
 /// The endpoint objects to this very trace. The exporter gives the status only in words.
-fn is_for_good(error: &OTelSdkError) -> bool {
+fn is_permanent(error: &OTelSdkError) -> bool {
     let words = error.to_string();
     [400, 413, 422].iter().any(|status| words.ends_with(&format!("status code: {status}")))
 }

@@ -58,8 +58,14 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn new(caps: Caps) -> Ledger {
-        let (accounts, starts, reached) = Default::default();
-        Ledger { caps, accounts, starts, is_paused: false, entries: 0, reached }
+        Ledger {
+            caps,
+            accounts: Default::default(),
+            starts: Default::default(),
+            is_paused: false,
+            entries: 0,
+            reached: Reached::default(),
+        }
     }
 
     pub fn open(&self) -> Vec<IncidentId> {

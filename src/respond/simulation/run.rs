@@ -289,7 +289,7 @@ impl Run {
                 self.boundary("a crash before an act")?;
                 self.ledger.witness(job.incident, action, is_undo);
             }
-            let Job { incident, ticket, task } = job;
+            let Job { incident, ticket, task, .. } = job;
             let done = self.plant.perform(task, self.now);
             self.unrecorded.push(Outcome { incident, ticket, done, exhibits: None });
             if is_act {

@@ -112,7 +112,7 @@ impl Script {
     fn pass_a_second(&mut self) {
         self.now = self.now + SECOND;
         self.responder.advance(self.now).unwrap();
-        for Job { incident, ticket, task } in self.responder.take_jobs() {
+        for Job { incident, ticket, task, .. } in self.responder.take_jobs() {
             let done = self.perform(task);
             self.responder.conclude(&Outcome { incident, ticket, done, exhibits: None }, self.now).unwrap();
         }
@@ -200,7 +200,7 @@ fn a_late_patch_does_not_take_back_an_escalation_for_harm() {
     let mut script = Script::ailing();
     script.distort = |reply| reply.readings.iter_mut().for_each(|reading| reading.worse = true);
     script.until(Phase::Escalated);
-    assert_eq!(script.responder.board.update(ID, script.now, |case| case.lacks_only_an_idea()), Some(false));
+    assert_eq!(script.responder.board.update(ID, script.now, |case| case.lacks_only_a_plan()), Some(false));
 }
 
 #[test]
@@ -301,7 +301,8 @@ fn planning_again_does_not_raise_the_severity_again() {
     let mut script = Script::ailing();
     script.responder.board.update(ID, script.now, |case| case.severity = Severity::Low);
     for raised in [Severity::Medium, Severity::High] {
-        let (severity, plan) = (Some((raised, false)), Err("no tool fits".to_string()));
+        let severity = Some((raised, false));
+        let plan = Err(anyhow::anyhow!("no tool fits"));
         let deliberation = Deliberation { minutes: Minutes::default(), severity, embedding: None, plan };
         script.responder.planned(ID, &deliberation, script.now);
     }

@@ -47,8 +47,9 @@ fn read_key(path: &Path) -> Result<Option<PrivateKey>> {
 impl Log {
     /// Reads the end of the log only, so it takes no longer as the log grows.
     pub(super) fn open(connection: &mut Connection, data_dir: &Path) -> Result<Log> {
-        let (size, key_path, next_path) =
-            (entry_count(connection)?, data_dir.join(SIGNING_KEY), data_dir.join(NEXT_KEY));
+        let size = entry_count(connection)?;
+        let key_path = data_dir.join(SIGNING_KEY);
+        let next_path = data_dir.join(NEXT_KEY);
         let damaged = "the audit log is damaged; `sentinel audit verify` names the place. Restore the data directory from \
                        a backup, or move it away and start with --accept-log";
         let Some(note) = newest_checkpoint(connection)? else {
@@ -118,7 +119,8 @@ impl Log {
     ) -> Result<Frontier> {
         let mut frontier = self.frontier.clone();
         for draft in events {
-            let (seq, incident) = (frontier.size as i64, draft.incident);
+            let seq = frontier.size as i64;
+            let incident = draft.incident;
             let body = serde_json::to_string(&draft.at(frontier.size, now))?;
             transaction.prepare_cached("INSERT INTO audit VALUES (?, ?)")?.execute(params![seq, body])?;
             if let Some(incident) = incident {
@@ -149,7 +151,8 @@ impl Log {
     }
 
     pub(super) fn rotate_key(&mut self, transaction: Transaction, by: &str, note: &str, now: Time) -> Result<String> {
-        let (next, next_path) = (PrivateKey::generate(self.origin())?, self.data_dir.join(NEXT_KEY));
+        let next = PrivateKey::generate(self.origin())?;
+        let next_path = self.data_dir.join(NEXT_KEY);
         files::replace(&next_path, &next.to_text())?;
         let rotated =
             Draft::general(EventData::KeyRotated { key: next.public.to_string(), by: by.into(), note: note.into() });

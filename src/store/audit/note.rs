@@ -28,7 +28,8 @@ impl<'a> Checkpoint<'a> {
             let note = note.trim_start();
             let (text, signatures) = note.split_at(note.find("\n\n")? + 1);
             let mut lines = text.lines();
-            let (origin, size) = (lines.next()?, lines.next()?.parse().ok()?);
+            let origin = lines.next()?;
+            let size = lines.next()?.parse().ok()?;
             let root = BASE64.decode(lines.next()?).ok()?.try_into().ok()?;
             Some(Checkpoint { origin, size, root, text, signatures })
         };
@@ -38,8 +39,11 @@ impl<'a> Checkpoint<'a> {
     pub fn is_signed_by(&self, key: &PublicKey) -> bool {
         let is_valid = |line: &str| {
             let (name, encoded) = line.trim().strip_prefix("— ")?.split_once(' ')?;
+            if name != key.name {
+                return None;
+            }
             let bytes = BASE64.decode(encoded).ok()?;
-            let signature = Signature::from_slice(bytes.strip_prefix(&key.id()).filter(|_| name == key.name)?).ok()?;
+            let signature = Signature::from_slice(bytes.strip_prefix(&key.id())?).ok()?;
             key.key.verify_strict(self.text.as_bytes(), &signature).ok()
         };
         self.signatures.lines().any(|line| is_valid(line).is_some())

@@ -36,10 +36,14 @@ impl Frontier {
 
     /// Appends a leaf. `completed` gets each subtree that this completes: its level, position and hash.
     pub fn push(&mut self, leaf: Hash, mut completed: impl FnMut(u32, u64, Hash)) {
-        let (mut hash, mut level) = (leaf, 0);
+        let mut hash = leaf;
+        let mut level = 0;
         completed(0, self.size, hash);
-        while let Some(left) = self.peaks.pop_if(|_| self.size >> level & 1 == 1) {
-            (hash, level) = (node_hash(&left, &hash), level + 1);
+        while self.size >> level & 1 == 1
+            && let Some(left) = self.peaks.pop()
+        {
+            hash = node_hash(&left, &hash);
+            level += 1;
             completed(level, self.size >> level, hash);
         }
         self.peaks.push(hash);
@@ -54,7 +58,9 @@ impl Frontier {
 
 /// The hashes that lead from an entry to the root of the first `size` entries, lowest first.
 pub fn inclusion_path(connection: &Connection, index: u64, size: u64) -> Result<Vec<Hash>> {
-    let (mut start, mut end, mut path) = (0, size, Vec::new());
+    let mut start = 0;
+    let mut end = size;
+    let mut path = Vec::new();
     while end - start > 1 {
         let split = start + (end - start).next_power_of_two() / 2;
         let (from, to) = if index < split {

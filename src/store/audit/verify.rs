@@ -10,25 +10,25 @@ use crate::domain::{Event, EventData};
 use crate::store::Reader;
 
 #[derive(Debug, Serialize)]
-pub struct Report {
+pub struct VerifyReport {
     pub ok: bool,
     /// Entries that a valid signature covers.
     pub entries: u64,
     /// Entries that the saved checkpoint covers. Without one, a cut tail would not show.
     pub proven: Option<u64>,
     #[serde(flatten)]
-    pub fault: Option<Fault>,
+    pub fault: Option<Corruption>,
 }
 
 #[derive(Debug, Serialize, thiserror::Error)]
 #[error("entry {seq}: {problem}")]
-pub struct Fault {
+pub struct Corruption {
     pub seq: u64,
     pub problem: String,
 }
 
 fn fault<T>(seq: u64, problem: impl Into<String>) -> Result<T> {
-    Err(Fault { seq, problem: problem.into() }.into())
+    Err(Corruption { seq, problem: problem.into() }.into())
 }
 
 struct Walk<'a> {
@@ -40,21 +40,33 @@ struct Walk<'a> {
     /// The size of the last checkpoint that matched.
     covered: u64,
     /// The first entry since then that looks wrong. The unsigned tree only narrows the place down.
-    suspect: Option<Fault>,
+    suspect: Option<Corruption>,
 }
 
 impl Reader {
-    pub fn verify(&self, first_key: &PublicKey, saved: Option<&Checkpoint>, progress: &dyn Fn(u64)) -> Result<Report> {
+    pub fn verify(
+        &self,
+        first_key: &PublicKey,
+        saved: Option<&Checkpoint>,
+        progress: &dyn Fn(u64),
+    ) -> Result<VerifyReport> {
         let _one_view = self.connection.unchecked_transaction()?;
         let walk = |every_signature| {
-            let (key, frontier) = (first_key.clone(), Frontier::default());
-            Walk { key, saved, every_signature, frontier, covered: 0, suspect: None }.run(self, progress)
+            let walk = Walk {
+                key: first_key.clone(),
+                saved,
+                every_signature,
+                frontier: Frontier::default(),
+                covered: 0,
+                suspect: None,
+            };
+            walk.run(self, progress)
         };
         match walk(false).or_else(|_| walk(true)) {
-            Ok(entries) => Ok(Report { ok: true, entries, proven: saved.map(|saved| saved.size), fault: None }),
+            Ok(entries) => Ok(VerifyReport { ok: true, entries, proven: saved.map(|saved| saved.size), fault: None }),
             Err(error) => {
-                let fault = error.downcast::<Fault>()?;
-                Ok(Report { ok: false, entries: fault.seq, proven: None, fault: Some(fault) })
+                let fault = error.downcast::<Corruption>()?;
+                Ok(VerifyReport { ok: false, entries: fault.seq, proven: None, fault: Some(fault) })
             }
         }
     }
@@ -68,7 +80,8 @@ impl Walk<'_> {
         let mut notes = reader.connection.prepare("SELECT size, note FROM audit_checkpoints ORDER BY size")?;
         let read_note = |row: &Row| Ok((row.get::<_, i64>(0)? as u64, row.get::<_, String>(1).unwrap_or_default()));
         let mut notes = notes.query_map([], read_note)?.peekable();
-        let (mut rows, mut new_key) = (entries.query([])?, None);
+        let mut rows = entries.query([])?;
+        let mut new_key = None;
         loop {
             let size = self.frontier.size;
             match notes.next_if(|note| note.as_ref().map_or(true, |note| note.0 <= size)) {
@@ -105,13 +118,14 @@ impl Walk<'_> {
             return fault(expected, format!("missing: the next entry here is {seq}"));
         }
         let body = row.get_ref(1)?.as_bytes().unwrap_or_default();
-        let (leaf, event) = (leaf_hash(body), || serde_json::from_slice::<Event>(body).ok());
+        let leaf = leaf_hash(body);
+        let event = || serde_json::from_slice::<Event>(body).ok();
         if self.suspect.is_none() && row.get::<_, Hash>(2).ok() != Some(leaf) {
             let problem = match event().filter(|event| event.seq != expected) {
                 Some(moved) => format!("reordered: it holds what was written as entry {}", moved.seq),
                 None => "edited: its bytes are not what was signed".into(),
             };
-            self.suspect = Some(Fault { seq: expected, problem });
+            self.suspect = Some(Corruption { seq: expected, problem });
         }
         self.frontier.push(leaf, |_, _, _| {});
         match memchr::memmem::find(body, b"\"audit.key_rotated\"").and_then(|_| event()).map(|event| event.draft.data) {
@@ -130,7 +144,8 @@ impl Walk<'_> {
         let Some(checkpoint) =
             Checkpoint::parse(note).ok().filter(|it| it.size == size && it.root == self.frontier.root())
         else {
-            let edited = Fault { seq: self.covered, problem: format!("edited{range}: its checkpoint does not match") };
+            let edited =
+                Corruption { seq: self.covered, problem: format!("edited{range}: its checkpoint does not match") };
             return Err(self.suspect.take().unwrap_or(edited).into());
         };
         let checked = self.every_signature || is_last || new_key.is_some();
@@ -141,7 +156,8 @@ impl Walk<'_> {
                 format!("forged{range}, or the wrong key was given: {} did not sign its checkpoint", self.key),
             );
         }
-        (self.covered, self.suspect) = (size, None);
+        self.covered = size;
+        self.suspect = None;
         self.key = new_key.unwrap_or_else(|| self.key.clone());
         Ok(())
     }

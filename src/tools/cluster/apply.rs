@@ -17,7 +17,8 @@ pub(super) enum Outcome {
 }
 
 pub async fn apply(change: &ClusterChange, cluster: &Cluster) -> Result<ToolResult> {
-    let (object, mut output) = (&change.object, change.preview());
+    let object = &change.object;
+    let mut output = change.preview();
     let (before, after) = match attempt(change, cluster, false).await? {
         Outcome::StoodDown(reason) => return Ok(ToolResult::failed(format!("stood down: {reason}"))),
         Outcome::Patched { before, after } => (before, after),
@@ -25,7 +26,8 @@ pub async fn apply(change: &ClusterChange, cluster: &Cluster) -> Result<ToolResu
     if let Err(error) = ownership::give_back(object, &before, after.clone(), cluster).await {
         output += &format!("\nits owner's next server-side apply may need --force-conflicts: {error:#}");
     }
-    let deleted = if change.replaces_pods() { rollout::unstick(object, &after, cluster).await } else { Ok(Vec::new()) };
+    let deleted =
+        if change.replaces_pods() { rollout::delete_stuck_pods(object, &after, cluster).await } else { Ok(Vec::new()) };
     Ok(match deleted {
         Ok(pods) if pods.is_empty() => ToolResult::new(true, format!("patched {object}"), output),
         Ok(pods) => ToolResult::new(true, format!("patched {object}, and deleted {}", pods.join(", ")), output),

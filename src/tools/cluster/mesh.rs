@@ -3,12 +3,15 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
+use serde_json::{Value as Json, json};
 
-use super::{Situation, Subject, Wish, unfit};
+use super::{CurrentState, DesiredState, plan_change, unfit};
 use crate::clients::kubernetes::{Cluster, Declaration};
 use crate::domain::object::{list, put, text};
 use crate::domain::routes::{self, Weights, same_split, share, weights_text};
-use crate::domain::{Declared, NoPlan, ObjectKind, Version, number_text};
+use crate::domain::{Cause, Declared, NoPlan, ObjectKind, Plan, Risk, Version, number_text};
+use crate::tools::built_in::{Definition, schema_of};
+use crate::tools::{Situation, Systems};
 
 /// The weights that Sentinel chose itself. They are drift too, but restoring them would bring the fault back.
 const OWN_WEIGHTS: &str = "/metadata/annotations/sentinel-weights";
@@ -17,6 +20,26 @@ const MIN_REQUESTS: f64 = 10.0;
 const FAILING_ERROR_SHARE: f64 = 0.05;
 const SLOW_FACTOR: f64 = 3.0;
 const SLOW_BY_SECONDS: f64 = 0.05;
+
+pub static TOOL: Definition = Definition {
+    description: "Shifts traffic off a failing subset, or back to what is declared",
+    risk: Risk::Low,
+    fixes: &[Cause::Drift, Cause::Latency, Cause::Errors],
+    needs: Some("kubernetes"),
+    schema,
+    plan: |situation, systems| Box::pin(plan(situation, systems)),
+};
+
+fn schema() -> Json {
+    schema_of(json!({
+        "weights": {
+            "type": "object",
+            "minProperties": 1,
+            "additionalProperties": {"type": "integer", "minimum": 0, "maximum": 100},
+            "description": "By subset. By default, what is declared, or nothing for a failing subset.",
+        },
+    }))
+}
 
 #[derive(Deserialize)]
 struct Params {
@@ -31,12 +54,26 @@ struct Health {
     failing: BTreeMap<String, String>,
 }
 
-pub(super) async fn wish(subject: &Subject, situation: &Situation<'_>, cluster: &Cluster) -> Result<Wish, NoPlan> {
-    let object = &subject.object;
-    let Some(live) = routes::weights(&subject.live) else { return unfit(format!("{object} routes to no subsets")) };
-    let labels = version_labels(subject, cluster).await?;
+async fn plan(situation: &Situation<'_>, systems: &Systems) -> Result<Plan, NoPlan> {
+    let cluster = systems.cluster()?;
+    let Some(object) = Declaration::read(situation.service)?.virtual_service else {
+        return unfit(format!("{} names no `virtual_service`", situation.target.name));
+    };
+    let current = CurrentState::read(object, cluster).await?;
+    let desired = desired_state(&current, situation, cluster).await?;
+    plan_change(&current, desired, cluster).await
+}
+
+async fn desired_state(
+    current: &CurrentState,
+    situation: &Situation<'_>,
+    cluster: &Cluster,
+) -> Result<DesiredState, NoPlan> {
+    let object = &current.object;
+    let Some(live) = routes::weights(&current.live) else { return unfit(format!("{object} routes to no subsets")) };
+    let labels = version_labels(current, cluster).await?;
     let health = Health::of(&live, &labels, situation);
-    let is_own = text(&subject.live, OWN_WEIGHTS) == weights_text(&live);
+    let is_own = text(&current.live, OWN_WEIGHTS) == weights_text(&live);
     let feeds_a_fault = |weights: &Weights| health.failing.keys().any(|it| share(weights, it) >= share(&live, it));
     let declared = Declaration::read(situation.service)?.weights.filter(|declared| !same_split(declared, &live));
     let (weights, why, is_declared) = match (situation.params::<Params>()?.weights, declared) {
@@ -57,20 +94,20 @@ pub(super) async fn wish(subject: &Subject, situation: &Situation<'_>, cluster: 
     if served.is_empty() || same_split(&weights, &live) {
         return unfit(format!("the weights {} would move no traffic", weights_text(&weights)));
     }
-    let mut wanted = subject.live.clone();
+    let mut wanted = current.live.clone();
     routes::set_weights(&mut wanted, &weights);
     let weights = routes::weights(&wanted).unwrap_or(weights);
     put(&mut wanted, OWN_WEIGHTS, (!is_declared).then(|| weights_text(&weights)).into());
     let summary = format!("Reweight {object} from {} to {}, {why}", weights_text(&live), weights_text(&weights));
     // The repository already has what is declared.
     let declares = if is_declared { Vec::new() } else { vec![Declared::Weights { weights }] };
-    Ok(Wish::new(wanted, summary, declares))
+    Ok(DesiredState::new(wanted, summary, declares))
 }
 
 /// The version label of each subset that a DestinationRule defines for the route's host.
-async fn version_labels(subject: &Subject, cluster: &Cluster) -> Result<BTreeMap<String, String>, NoPlan> {
-    let rules = cluster.list(ObjectKind::DestinationRule, &subject.object.namespace, "").await?;
-    let short_host = routes::host(&subject.live).split('.').next();
+async fn version_labels(current: &CurrentState, cluster: &Cluster) -> Result<BTreeMap<String, String>, NoPlan> {
+    let rules = cluster.list(ObjectKind::DestinationRule, &current.object.namespace, "").await?;
+    let short_host = routes::host(&current.live).split('.').next();
     let mut labels = BTreeMap::new();
     for rule in rules.iter().filter(|rule| text(rule, "/spec/host").split('.').next() == short_host) {
         for subset in list(rule, "/spec/subsets") {

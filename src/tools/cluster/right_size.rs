@@ -4,11 +4,28 @@ use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use super::sizing::{Capacity, Headroom};
-use super::{Situation, SizingSettings, Subject, Wish, unfit};
+use super::{CurrentState, DesiredState, SizingSettings, plan_change, unfit};
 use crate::domain::object::{at, child, list, put, text};
-use crate::domain::{Cause, Declared, NoPlan, ObjectKind, Usage, duration_text, number_text, quantity};
+use crate::domain::{Cause, Declared, NoPlan, ObjectKind, Plan, Risk, Usage, duration_text, number_text, quantity};
+use crate::tools::built_in::{Definition, schema_of};
+use crate::tools::{Situation, Systems, unquoted};
 
 const HOURS_A_MONTH: f64 = 730.0;
+
+pub static TOOL: Definition = Definition {
+    description: "Fits the workload's requests and capacity type to its usage",
+    risk: Risk::Medium,
+    fixes: &[Cause::Waste],
+    needs: Some("kubernetes"),
+    schema,
+    plan: |situation, systems| Box::pin(plan(situation, systems)),
+};
+
+fn schema() -> Json {
+    schema_of(json!({
+        "container": {"type": "string", "description": "By default, the one named as the workload, or the first."},
+    }))
+}
 
 #[derive(Deserialize)]
 struct Params {
@@ -28,12 +45,24 @@ struct Choice<'s> {
     risk: f64,
 }
 
-pub(super) fn wish(subject: &Subject, situation: &Situation<'_>, sizing: &SizingSettings) -> Result<Wish, NoPlan> {
-    subject.require_rollouts()?;
-    let object = &subject.object;
-    let usage = usage(subject, situation, sizing)?;
-    let (index, container) = container(subject, situation.params::<Params>()?.container)?;
-    let selector = at(subject.template(), "/spec/nodeSelector");
+async fn plan(situation: &Situation<'_>, systems: &Systems) -> Result<Plan, NoPlan> {
+    let cluster = systems.cluster()?;
+    let current = CurrentState::of_workload(situation, cluster).await?;
+    current.require_no_autoscaler(ObjectKind::Vpa, cluster).await?;
+    let desired = desired_state(&current, situation, &systems.sizing)?;
+    plan_change(&current, DesiredState { yields_to: Some(ObjectKind::Vpa), ..desired }, cluster).await
+}
+
+fn desired_state(
+    current: &CurrentState,
+    situation: &Situation<'_>,
+    sizing: &SizingSettings,
+) -> Result<DesiredState, NoPlan> {
+    current.require_rollouts()?;
+    let object = &current.object;
+    let usage = usage(current, situation, sizing)?;
+    let (index, container) = container(current, situation.params::<Params>()?.container)?;
+    let selector = at(current.template(), "/spec/nodeSelector");
     let is_selected = |it: &&Capacity| it.node_selector.iter().all(|(key, value)| selector[key] == value.as_str());
     let spot_now = sizing.spot.as_ref().filter(is_selected);
     let capacity_now = spot_now.unwrap_or(&sizing.on_demand);
@@ -55,7 +84,7 @@ pub(super) fn wish(subject: &Subject, situation: &Situation<'_>, sizing: &Sizing
         return unfit(format!("{object} costs {price_now:.2} a replica, and the best choice {:.2}", best.price));
     }
 
-    let mut wanted = subject.live.clone();
+    let mut wanted = current.live.clone();
     let pod = format!("{}/spec", object.kind.template());
     for (resource, request) in [("cpu", &best.cpu), ("memory", &best.memory)] {
         if let Some(request) = request {
@@ -67,13 +96,13 @@ pub(super) fn wish(subject: &Subject, situation: &Situation<'_>, sizing: &Sizing
         }
     }
     let container = text(container, "/name").to_string();
-    let is_main = container == subject.main_container();
+    let is_main = container == current.main_container();
     let mut declares =
         vec![Declared::Requests { container, cpu: best.cpu.clone(), memory: best.memory.clone(), is_main }];
     if best.is_spot != spot_now.is_some() {
         relocate(&mut wanted, &pod, capacity_now, best.capacity);
         let pointer = format!("{pod}/tolerations");
-        let (old, new) = (list(&subject.live, &pointer), list(&wanted, &pointer));
+        let (old, new) = (list(&current.live, &pointer), list(&wanted, &pointer));
         declares.push(Declared::Capacity {
             spot: best.is_spot,
             node_selector: best.capacity.node_selector.clone(),
@@ -90,12 +119,15 @@ pub(super) fn wish(subject: &Subject, situation: &Situation<'_>, sizing: &Sizing
         best.text(),
         front.iter().map(Choice::text).collect::<Vec<_>>().join("; "),
     );
-    let saves_monthly = subject.replicas().map(|count| (saved * f64::from(count) * 100.0).round() / 100.0);
-    Ok(Wish { wanted, summary, declares, saves_monthly: saves_monthly.filter(|saves| *saves > 0.0) })
+    let saves_monthly = current.replicas().map(|count| (saved * f64::from(count) * 100.0).round() / 100.0);
+    Ok(DesiredState {
+        saves_monthly: saves_monthly.filter(|saves| *saves > 0.0),
+        ..DesiredState::new(wanted, summary, declares)
+    })
 }
 
 /// Without the resources whose request an HPA measures against: a smaller request would only bring more replicas.
-fn usage(subject: &Subject, situation: &Situation<'_>, sizing: &SizingSettings) -> Result<Usage, NoPlan> {
+fn usage(current: &CurrentState, situation: &Situation<'_>, sizing: &SizingSettings) -> Result<Usage, NoPlan> {
     let name = &situation.target.name;
     let Some(mut usage) = situation.evidence.usage.iter().find(|usage| usage.service == *name).cloned() else {
         return unfit(format!("nothing is known of the CPU and memory that {name} uses"));
@@ -104,12 +136,16 @@ fn usage(subject: &Subject, situation: &Situation<'_>, sizing: &SizingSettings) 
         let needed = duration_text(sizing.min_history);
         return unfit(format!("{name} has {} h of usage history, and {needed} is needed", number_text(usage.hours)));
     }
-    if let Some(hpa) = &subject.hpa {
+    if let Some(hpa) = &current.hpa {
         let sources = list(hpa, "/spec/metrics").iter().flat_map(|it| [&it["resource"], &it["containerResource"]]);
         let measured: Vec<_> =
             sources.filter(|it| text(it, "/target/type") == "Utilization").map(|it| text(it, "/name")).collect();
-        usage.cpu = usage.cpu.filter(|_| !measured.contains(&"cpu"));
-        usage.memory = usage.memory.filter(|_| !measured.contains(&"memory"));
+        if measured.contains(&"cpu") {
+            usage.cpu = None;
+        }
+        if measured.contains(&"memory") {
+            usage.memory = None;
+        }
     }
     if usage.cpu.is_none() && usage.memory.is_none() {
         return unfit(format!(
@@ -119,12 +155,12 @@ fn usage(subject: &Subject, situation: &Situation<'_>, sizing: &SizingSettings) 
     Ok(usage)
 }
 
-fn container(subject: &Subject, named: Option<String>) -> Result<(usize, &Json), NoPlan> {
-    let containers = list(subject.template(), "/spec/containers");
-    let name = named.as_deref().unwrap_or(&subject.object.name);
+fn container(current: &CurrentState, named: Option<String>) -> Result<(usize, &Json), NoPlan> {
+    let containers = list(current.template(), "/spec/containers");
+    let name = named.as_deref().unwrap_or(&current.object.name);
     let index = containers.iter().position(|it| it["name"] == name).or(named.is_none().then_some(0));
     let found = index.and_then(|index| Some((index, containers.get(index)?)));
-    found.ok_or_else(|| NoPlan::Unfit(format!("{} has no container {name}", subject.object)))
+    found.ok_or_else(|| NoPlan::Unfit(format!("{} has no container {name}", current.object)))
 }
 
 /// CPU is only throttled when it runs short, so it is sized for its 95th percentile, and memory for its peak.
@@ -138,7 +174,7 @@ fn choice<'s>(
     let capped = |resource: &str, request: String| {
         let limit = &container["resources"]["limits"][resource];
         let is_over = quantity::read(limit).is_some_and(|limit| Some(limit) < quantity::read(&json!(request)));
-        if is_over { limit.as_str().map_or_else(|| limit.to_string(), String::from) } else { request }
+        if is_over { unquoted(limit) } else { request }
     };
     let factor = 1.0 + headroom.extra;
     let cpu = usage.cpu.map(|used| capped("cpu", quantity::of_cores(used.p95 * factor)));
@@ -189,7 +225,8 @@ fn relocate(workload: &mut Json, pod: &str, from: &Capacity, to: &Capacity) {
 impl Choice<'_> {
     fn text(&self) -> String {
         let capacity = if self.is_spot { "spot" } else { "on-demand" };
-        let (extra, risk) = (100.0 * self.extra, 100.0 * self.risk);
+        let extra = 100.0 * self.extra;
+        let risk = 100.0 * self.risk;
         format!("{capacity} with {extra:.0}% headroom, {:.2} a month at {risk:.1}% risk", self.price)
     }
 }

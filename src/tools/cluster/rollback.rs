@@ -1,13 +1,30 @@
 //! `rollback`: the pod template of an earlier revision.
 
 use serde::Deserialize;
-use serde_json::Value as Json;
+use serde_json::{Value as Json, json};
 
 use super::rollout::{is_owned_by, selector};
-use super::{Situation, Subject, Wish, unfit};
+use super::{CurrentState, DesiredState, plan_change, unfit};
 use crate::clients::kubernetes::{Cluster, Declaration};
 use crate::domain::object::{REVISION, images, put, template_digest, text};
-use crate::domain::{Cause, Declared, NoPlan, ObjectKind, ObjectRef};
+use crate::domain::{Cause, Declared, NoPlan, ObjectKind, ObjectRef, Plan, Risk};
+use crate::tools::built_in::{Definition, schema_of};
+use crate::tools::{Situation, Systems};
+
+pub static TOOL: Definition = Definition {
+    description: "Rolls the workload back to its previous revision",
+    risk: Risk::Medium,
+    fixes: &[Cause::Change, Cause::Drift],
+    needs: Some("kubernetes"),
+    schema,
+    plan: |situation, systems| Box::pin(plan(situation, systems)),
+};
+
+fn schema() -> Json {
+    schema_of(json!({
+        "revision": {"type": "integer", "minimum": 1, "description": "By default, the one before this."},
+    }))
+}
 
 #[derive(Deserialize)]
 struct Params {
@@ -21,47 +38,58 @@ pub(super) struct Revision {
     pub template: Json,
 }
 
-pub(super) async fn wish(subject: &Subject, situation: &Situation<'_>, cluster: &Cluster) -> Result<Wish, NoPlan> {
-    subject.require_rollouts()?;
-    let history = history(&subject.object, &subject.live, cluster).await?;
-    let object = &subject.object;
+async fn plan(situation: &Situation<'_>, systems: &Systems) -> Result<Plan, NoPlan> {
+    let cluster = systems.cluster()?;
+    let current = CurrentState::of_workload(situation, cluster).await?;
+    let desired = desired_state(&current, situation, cluster).await?;
+    plan_change(&current, DesiredState { is_sealed: true, ..desired }, cluster).await
+}
+
+async fn desired_state(
+    current: &CurrentState,
+    situation: &Situation<'_>,
+    cluster: &Cluster,
+) -> Result<DesiredState, NoPlan> {
+    current.require_rollouts()?;
+    let history = history(&current.object, &current.live, cluster).await?;
+    let object = &current.object;
     let revision = match situation.params::<Params>()?.revision {
-        None => previous(subject, &history)?,
+        None => previous(current, &history)?,
         Some(number) => {
             let named = history.iter().find(|revision| revision.number == number);
             named.ok_or_else(|| NoPlan::Unfit(format!("{object} has no revision {number}")))?
         }
     };
-    let mut wanted = subject.live.clone();
+    let mut wanted = current.live.clone();
     put(&mut wanted, "/spec/template", revision.template.clone());
     if situation.cause == Cause::Drift {
         let declaration = Declaration::read(situation.service)?;
         let is_declared = |workload: &Json| declaration.workload_differences(workload, true).is_empty();
-        if is_declared(&subject.live) || !is_declared(&wanted) {
+        if is_declared(&current.live) || !is_declared(&wanted) {
             return unfit(format!("revision {} of {object} would not end the drift", revision.number));
         }
     }
-    let running: Vec<_> = images(subject.template()).collect();
+    let running: Vec<_> = images(current.template()).collect();
     let declares = images(&revision.template)
         .filter(|pair| !running.contains(pair))
         .map(|(container, image)| Declared::Image {
             container: container.into(),
             image: image.into(),
-            is_main: container == subject.main_container(),
+            is_main: container == current.main_container(),
         })
         .collect();
-    Ok(Wish::new(wanted, format!("Roll {object} back to revision {}", revision.number), declares))
+    Ok(DesiredState::new(wanted, format!("Roll {object} back to revision {}", revision.number), declares))
 }
 
 /// The last revision that ran something else. A mere restart does not count.
-fn previous<'h>(subject: &Subject, history: &'h [Revision]) -> Result<&'h Revision, NoPlan> {
-    let running = template_digest(subject.template());
+fn previous<'h>(current: &CurrentState, history: &'h [Revision]) -> Result<&'h Revision, NoPlan> {
+    let running = template_digest(current.template());
     let (same, others): (Vec<_>, Vec<_>) = history.iter().partition(|it| template_digest(&it.template) == running);
     let Some(last) = others.into_iter().max_by_key(|revision| revision.number) else {
-        return unfit(format!("{} has no earlier revision", subject.object));
+        return unfit(format!("{} has no earlier revision", current.object));
     };
     if same.iter().any(|older| !older.created.is_empty() && older.created < last.created) {
-        return unfit(format!("{} was already rolled back from revision {}", subject.object, last.number));
+        return unfit(format!("{} was already rolled back from revision {}", current.object, last.number));
     }
     Ok(last)
 }

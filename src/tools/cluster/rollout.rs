@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use serde_json::Value as Json;
 
-use super::{Subject, unfit};
+use super::{CurrentState, unfit};
 use crate::clients::kubernetes::Cluster;
 use crate::domain::object::{at, list, text};
 use crate::domain::{NoPlan, ObjectKind, ObjectRef};
@@ -13,7 +13,7 @@ use crate::domain::{NoPlan, ObjectKind, ObjectRef};
 const LOOK_EVERY: Duration = Duration::from_millis(200);
 const MAX_LOOKS: usize = 100;
 
-impl Subject {
+impl CurrentState {
     /// A new template must replace the pods, or the change would only seem to be made.
     pub(super) fn require_rollouts(&self) -> Result<(), NoPlan> {
         if self.live["spec"]["paused"] == true {
@@ -32,7 +32,8 @@ impl Subject {
 
     /// Why no pod would serve for a while during a rollout, if that is so.
     pub(super) fn outage(&self) -> Option<String> {
-        let (object, replicas) = (&self.object, self.replicas().filter(|count| *count > 0)?);
+        let object = &self.object;
+        let replicas = self.replicas().filter(|count| *count > 0)?;
         let (strategy, by_default) = match object.kind {
             ObjectKind::Deployment => (at(&self.live, "/spec/strategy"), 0),
             _ => (at(&self.live, "/spec/updateStrategy"), 1),
@@ -81,7 +82,7 @@ pub(super) async fn stuck_pods(object: &ObjectRef, live: &Json, cluster: &Cluste
 }
 
 /// Deletes the pods that hold up the rollout of `patched`, and returns their names.
-pub(super) async fn unstick(object: &ObjectRef, patched: &Json, cluster: &Cluster) -> Result<Vec<String>> {
+pub(super) async fn delete_stuck_pods(object: &ObjectRef, patched: &Json, cluster: &Cluster) -> Result<Vec<String>> {
     if stuck_pods(object, patched, cluster).await?.is_empty() {
         return Ok(Vec::new());
     }

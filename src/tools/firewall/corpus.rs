@@ -4,7 +4,7 @@ use std::fs;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::draft::parse_client;
 use crate::domain::Attack;
@@ -53,25 +53,28 @@ fn parse(text: &str, source: &str) -> Result<Vec<Example>> {
     let lines = text.lines().map(str::trim).zip(1..).filter(|(line, _)| !line.is_empty() && !line.starts_with('#'));
     let example = |(line, number): (&str, usize)| {
         let place = format!("{source}, line {number}");
-        parse_line(line, &place).map_err(|problem| anyhow!("{place}: {problem}"))
+        parse_line(line, &place).with_context(|| place.clone())
     };
     lines.map(example).collect()
 }
 
 /// `good` or `bad ATTACK`, then `[ADDRESS] [METHOD] TARGET [HTTP/1.1]`.
-fn parse_line(line: &str, place: &str) -> Result<Example, String> {
+fn parse_line(line: &str, place: &str) -> Result<Example> {
     let mut words = line.split_whitespace().peekable();
     let attack = match words.next().unwrap_or_default().to_lowercase().as_str() {
         "good" => None,
-        "bad" => Some(words.next().unwrap_or_default().replace('-', "_").parse::<Attack>()?),
-        _ => return Err("must begin with `good` or `bad`".into()),
+        "bad" => {
+            let name = words.next().unwrap_or_default().replace('-', "_");
+            Some(name.parse::<Attack>().map_err(|error| anyhow!("{error}"))?)
+        }
+        _ => bail!("must begin with `good` or `bad`"),
     };
     let client = words.next_if(|word| parse_client(word).is_some()).and_then(parse_client);
     let _method = words.next_if(|word| word.bytes().all(|byte| byte.is_ascii_alphabetic()));
-    let target = words.next().filter(|word| word.starts_with('/')).ok_or("expected a path that begins with /")?;
+    let target = words.next().filter(|word| word.starts_with('/')).context("expected a path that begins with /")?;
     let _version = words.next_if(|word| word.to_uppercase().starts_with("HTTP/"));
     if words.next().is_some() {
-        return Err("there is text after the path; write a space in it as %20".into());
+        bail!("there is text after the path; write a space in it as %20");
     }
     Ok(Example { attack, client, target: target.into(), place: place.into() })
 }

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use anyhow::{Context, Result, bail};
 use ipnet::IpNet;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -20,17 +21,19 @@ const MODSECURITY_DECODING: &str = "t:none,t:urlDecode,t:urlDecode,t:lowercase";
 const ARMOR_TARGET: &str = "(request.path + '?' + request.query).urlDecode().urlDecode().lower()";
 
 /// It blocks a request that fits every part given, and has an attack or a network.
-pub struct Draft {
+pub struct RuleDraft {
     pub attack: Option<Attack>,
     pub network: Option<IpNet>,
     /// A prefix, [plain](plain_start) and in lower case.
     pub path: Option<String>,
 }
 
-pub fn parse_network(text: &str) -> Result<IpNet, String> {
+pub fn parse_network(text: &str) -> Result<IpNet> {
     let text = text.trim();
     let parsed = text.parse::<IpNet>().ok().or_else(|| parse_client(text).map(IpNet::from));
-    parsed.map(|network| network.trunc()).ok_or_else(|| format!("{:?} is not an address or a network", clip(text, 60)))
+    parsed
+        .map(|network| network.trunc())
+        .with_context(|| format!("{:?} is not an address or a network", clip(text, 60)))
 }
 
 pub fn parse_client(text: &str) -> Option<IpAddr> {
@@ -43,18 +46,18 @@ pub fn plain_start(path: &str) -> &str {
     clip(path, MAX_PATH_BYTES).split(|c| !is_plain(c)).next().unwrap_or_default()
 }
 
-impl Draft {
+impl RuleDraft {
     /// Itself, unless its network is one that must not be blocked.
-    pub fn within(self, settings: &WafSettings) -> Result<Draft, String> {
+    pub fn unless_protected(self, settings: &WafSettings) -> Result<RuleDraft> {
         let Some(network) = self.network else { return Ok(self) };
         let widest = if network.addr().is_ipv4() { WIDEST_V4 } else { WIDEST_V6 };
         if network.prefix_len() < widest {
-            return Err(format!("{network} is too wide to block; the widest is /{widest}"));
+            bail!("{network} is too wide to block; the widest is /{widest}");
         }
         for spared in &settings.never_block {
             let spared = parse_network(spared)?;
             if spared.contains(&network) || network.contains(&spared) {
-                return Err(format!("{network} overlaps {spared}, which is in waf.never_block"));
+                bail!("{network} overlaps {spared}, which is in waf.never_block");
             }
         }
         Ok(self)
@@ -72,7 +75,10 @@ impl Draft {
 
     /// It has the attack's form and would do nothing, since it reaches the service if the rule fails.
     pub fn sample(&self) -> Option<String> {
-        let value = match self.attack.filter(|_| self.network.is_none())? {
+        if self.network.is_some() {
+            return None;
+        }
+        let value = match self.attack? {
             Attack::PathTraversal => "..%2Fsentinel-probe",
             Attack::SqlInjection => "0+and+0%3D1",
             Attack::CrossSiteScripting => "%3Cscript%3E%3C%2Fscript%3E",

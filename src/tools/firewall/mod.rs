@@ -3,20 +3,31 @@
 mod corpus;
 mod draft;
 mod enforce;
-mod ledger;
 mod probe;
 mod replay;
+mod rules_file;
 mod settings;
 
+use anyhow::{Result, bail};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
+use super::built_in::Definition;
 use super::situation::Situation;
-use crate::domain::{About, Attack, Concern, Effect, FirewallChange, NoPlan, Plan};
+use crate::domain::{About, Attack, Cause, Concern, Effect, FirewallChange, NoPlan, Plan, Risk};
 use crate::signal::Words;
-use draft::Draft;
+use draft::RuleDraft;
 pub use enforce::{Expiry, apply};
 pub use settings::WafSettings;
+
+pub static TOOL: Definition = Definition {
+    description: "Blocks abusive requests for a limited time",
+    risk: Risk::Medium,
+    fixes: &[Cause::Abuse, Cause::Vulnerability],
+    needs: Some("waf"),
+    schema,
+    plan: |situation, systems| Box::pin(async move { plan(situation, systems.waf()?) }),
+};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -26,7 +37,7 @@ struct Params {
     path: Option<String>,
 }
 
-pub fn schema() -> Json {
+fn schema() -> Json {
     json!({
         "type": "object",
         "additionalProperties": false,
@@ -43,10 +54,11 @@ pub fn schema() -> Json {
     })
 }
 
-pub fn plan(situation: &Situation<'_>, settings: &WafSettings) -> Result<Plan, NoPlan> {
-    let draft = choose(situation).and_then(|draft| draft.within(settings)).map_err(NoPlan::Unfit)?;
+fn plan(situation: &Situation<'_>, settings: &WafSettings) -> Result<Plan, NoPlan> {
+    let unfit = |error: anyhow::Error| NoPlan::Unfit(format!("{error:#}"));
+    let draft = choose(situation).and_then(|draft| draft.unless_protected(settings)).map_err(unfit)?;
     let corpus = corpus::load(settings.corpus.as_deref())?;
-    let counts = replay::run(&draft, situation, &corpus).map_err(NoPlan::Unfit)?;
+    let counts = replay::run(&draft, situation, &corpus).map_err(unfit)?;
     let rule = draft.rule(settings);
     let add = FirewallChange::Add { rule: rule.clone(), lasts: settings.expires_after, sample: draft.sample() };
     let preview = format!("{}\n{counts}", add.preview());
@@ -54,17 +66,17 @@ pub fn plan(situation: &Situation<'_>, settings: &WafSettings) -> Result<Plan, N
     Ok(Plan::new(Effect::Firewall(Box::new(add)), Some(undo), preview))
 }
 
-fn choose(situation: &Situation<'_>) -> Result<Draft, String> {
-    let params: Params = situation.params().map_err(|error| error.to_string())?;
+fn choose(situation: &Situation<'_>) -> Result<RuleDraft> {
+    let params: Params = situation.params()?;
     let mut draft = if params.attack.is_some() || params.network.is_some() {
         let network = params.network.as_deref().map(draft::parse_network).transpose()?;
-        Draft { attack: params.attack, network, path: None }
+        RuleDraft { attack: params.attack, network, path: None }
     } else {
         from_concerns(situation)?
     };
     if let Some(path) = params.path {
         if draft::plain_start(&path) != path || !path.starts_with('/') {
-            return Err("`path` must begin with / and hold only letters, digits and /._~-".into());
+            bail!("`path` must begin with / and hold only letters, digits and /._~-");
         }
         draft.path = Some(path.to_ascii_lowercase());
     }
@@ -72,7 +84,7 @@ fn choose(situation: &Situation<'_>) -> Result<Draft, String> {
 }
 
 /// The concern that the incident is about goes first, then those of the diagnosed cause.
-fn from_concerns(situation: &Situation<'_>) -> Result<Draft, String> {
+fn from_concerns(situation: &Situation<'_>) -> Result<RuleDraft> {
     let is_the_incident = |concern: &Concern| match &concern.about {
         About::Advisory { id, .. } => situation.incident.summary.contains(id),
         _ => situation.incident.summary == concern.summary,
@@ -83,17 +95,17 @@ fn from_concerns(situation: &Situation<'_>) -> Result<Draft, String> {
     for concern in concerns {
         match &concern.about {
             About::Probes { attack } | About::Advisory { attack: Some(attack), .. } => {
-                return Ok(Draft { attack: Some(*attack), network: None, path: None });
+                return Ok(RuleDraft { attack: Some(*attack), network: None, path: None });
             }
             About::Surge { network, path } => {
                 let path = path.as_deref().map(draft::plain_start).filter(|path| path.starts_with('/'));
                 let network = Some(draft::parse_network(network)?);
-                return Ok(Draft { attack: None, network, path: path.map(str::to_ascii_lowercase) });
+                return Ok(RuleDraft { attack: None, network, path: path.map(str::to_ascii_lowercase) });
             }
             _ => {}
         }
     }
-    Err(format!("no probe, surge or advisory on {} tells which requests to block", situation.target.name))
+    bail!("no probe, surge or advisory on {} tells which requests to block", situation.target.name)
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use anyhow::{Context, Result, bail};
 use reqwest::{Method, StatusCode};
 use tokio::time::{Instant, sleep};
 use url::Url;
@@ -14,7 +15,7 @@ const PAUSE: Duration = Duration::from_millis(250);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Waits for `url` to pass while `sample` is blocked, and otherwise says what it last saw.
-pub async fn confirm(url: &str, sample: Option<&str>, within: Duration) -> Result<(), String> {
+pub async fn confirm(url: &str, sample: Option<&str>, within: Duration) -> Result<()> {
     let good = http::parse_url(url)?;
     let bad = sample.and_then(|sample| sample.split_once('?')).map(|(path, query)| {
         let mut bad = good.clone();
@@ -29,30 +30,30 @@ pub async fn confirm(url: &str, sample: Option<&str>, within: Duration) -> Resul
         sleep(PAUSE).await;
         match look(&good, bad.as_ref()).await {
             Ok(()) => return Ok(()),
-            Err(seen) if began.elapsed() >= within => return Err(format!("after {}, {seen}", duration_text(within))),
+            Err(seen) if began.elapsed() >= within => bail!("after {}, {seen:#}", duration_text(within)),
             Err(_) => {}
         }
     }
 }
 
-async fn look(good: &Url, bad: Option<&Url>) -> Result<(), String> {
+async fn look(good: &Url, bad: Option<&Url>) -> Result<()> {
     if let Some(bad) = bad {
         let status = get(bad).await?;
         if status != StatusCode::FORBIDDEN {
-            return Err(format!("a request that the rule should block got {status}"));
+            bail!("a request that the rule should block got {status}");
         }
     }
     let status = get(good).await?;
     if status == StatusCode::FORBIDDEN || status.is_server_error() {
-        return Err(format!("an ordinary request got {status}"));
+        bail!("an ordinary request got {status}");
     }
     Ok(())
 }
 
-async fn get(url: &Url) -> Result<StatusCode, String> {
-    let unreachable = |error: anyhow::Error| format!("waf.probe_url did not answer: {error}");
-    let request = http::request(Method::GET, url.as_str()).map_err(unreachable)?;
+async fn get(url: &Url) -> Result<StatusCode> {
+    const UNANSWERED: &str = "waf.probe_url did not answer";
+    let request = http::request(Method::GET, url.as_str()).context(UNANSWERED)?;
     // An open connection would stay with a worker that has the old rules.
     let sent = request.header("connection", "close").timeout(REQUEST_TIMEOUT).send().await;
-    sent.map(|response| response.status()).map_err(|error| unreachable(http::plain_error(error)))
+    Ok(sent.map_err(http::plain_error).context(UNANSWERED)?.status())
 }

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use super::{corpus, draft};
 use crate::clients::http::parse_url;
 use crate::domain::{FirewallDialect, Problems};
+use crate::tools::command::check_program;
 
 /// Behind a proxy, every client has one of these addresses.
 const INTERNAL: [&str; 6] = ["127.0.0.0/8", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "::1", "fc00::/7"];
@@ -67,9 +68,7 @@ impl WafSettings {
                 problems.require(argv.is_empty(), key, format!("does not go with the dialect {}", self.dialect));
                 continue;
             }
-            let program = argv.first().map_or("", String::as_str);
-            problems.require(!program.is_empty(), key, "must name a program");
-            problems.require(!program.contains('{'), key, "the program itself cannot be a placeholder");
+            check_program(argv, key, problems);
             for placeholder in placeholders {
                 let is_there = argv.iter().any(|word| word.contains(placeholder));
                 problems.require(is_there, key, format!("must have {placeholder} in an argument"));

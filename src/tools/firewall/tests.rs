@@ -7,7 +7,7 @@ use std::time::Duration;
 use tempfile::TempDir;
 
 use super::*;
-use crate::domain::{Cause, EventData, Evidence, HttpRequest, Incident, Problems, Service};
+use crate::domain::{EventData, Evidence, HttpRequest, Incident, Problems, Service};
 use crate::signal::{ServiceId, Time};
 
 const NOW: Time = Time::from_secs(1_800_000_000);
@@ -91,7 +91,7 @@ fn each_line_of_the_corpus_has_its_own_form_and_no_other() {
         assert_eq!(Attack::in_target(&example.target), example.attack, "{}", example.target);
     }
     for attack in Attack::ALL.iter().copied() {
-        let draft = Draft { attack: Some(attack), network: None, path: Some("/a".repeat(100)) };
+        let draft = RuleDraft { attack: Some(attack), network: None, path: Some("/a".repeat(100)) };
         assert!(draft.blocks(None, &draft.sample().unwrap()), "{attack}");
         let expression = draft.rule(&Site::new(ARMOR).settings).text;
         assert!(expression.split(" && ").all(|part| part.len() <= 1024), "too long for Cloud Armor: {expression}");

@@ -1,6 +1,6 @@
 //! Plans the pull requests that change code: a revert, or the fixer's patch. A person approves each.
 
-use super::proposal::{Base, Edit};
+use super::proposal::{Base, FileEdit};
 use super::{Forges, Situation, repository, unfit};
 use crate::domain::{NoPlan, Patch, Plan, Service};
 use crate::signal::clip;
@@ -32,7 +32,7 @@ pub async fn plan_revert(situation: &Situation<'_>, id: &str, forges: &Forges) -
             let after = reverted(&now, bad, good)
                 .map_err(|Conflict| unfit(format!("{short} cannot be reverted: {path} has changed since")))?;
             if after != now {
-                edits.push(Edit { path, before: now, after });
+                edits.push(FileEdit { path, before: now, after });
             }
         }
         if edits.is_empty() {
@@ -68,7 +68,7 @@ pub async fn plan_patch(situation: &Situation<'_>, patch: &Patch, forges: &Forge
     for path in paths {
         let Some(before) = base.text_at(&base.head, &path).await? else { continue };
         let Ok(after) = diffy::apply(&before, &diff) else { continue };
-        let edit = Edit { path, before: Some(before), after: Some(after) };
+        let edit = FileEdit { path, before: Some(before), after: Some(after) };
         let plan = base.plan(situation, "Patch the code", &patch.explanation, vec![edit])?;
         return Ok(Plan { always_asks: Some("a model wrote this change to the code".into()), ..plan });
     }

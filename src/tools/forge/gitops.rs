@@ -1,6 +1,6 @@
 //! Plans a pull request that changes what is declared of a service.
 
-use super::proposal::{Base, Edit};
+use super::proposal::{Base, FileEdit};
 use super::{Forges, Situation, edit, repository, unfit};
 use crate::domain::{Declared, NoPlan, Plan, is_plain_name};
 
@@ -22,13 +22,13 @@ pub async fn plan_declared(situation: &Situation<'_>, declared: &[Declared], for
     let missing = || unfit(format!("{} has no {path} on {}", base.repository.name, base.branch));
     let before = base.text_at(&base.head, &path).await?.ok_or_else(missing)?;
     let after = edit::declare(&before, declared, gitops, service, &situation.target.name)
-        .map_err(|why| unfit(format!("{path}: {why}")))?;
+        .map_err(|why| unfit(format!("{path}: {why:#}")))?;
     if after == before {
         return Err(unfit(format!("{path} declares this already")));
     }
     let mut fields: Vec<&str> = declared.iter().map(field).collect();
     fields.dedup();
-    let edit = Edit { path, before: Some(before), after: Some(after) };
+    let edit = FileEdit { path, before: Some(before), after: Some(after) };
     base.plan(situation, &format!("Set the {}", fields.join(" and ")), "", vec![edit])
 }
 

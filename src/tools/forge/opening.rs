@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 
 use super::done;
-use crate::clients::forge::{File, NewCommit, NewFile, PullRequest, PullState, Repository};
+use crate::clients::forge::{NewCommit, NewFile, PullRequest, PullState, Repository, RepositoryFile};
 use crate::domain::{FileChange, PullBranch, ToolResult};
 
 pub async fn open(
@@ -67,7 +67,7 @@ fn outcome(request: PullRequest) -> ToolResult {
     }
 }
 
-async fn read(repository: &Repository<'_>, commit: &str, files: &[FileChange]) -> Result<Vec<Option<File>>> {
+async fn read(repository: &Repository<'_>, commit: &str, files: &[FileChange]) -> Result<Vec<Option<RepositoryFile>>> {
     let mut found = Vec::new();
     for file in files {
         found.push(repository.file(commit, &file.path).await?);
@@ -75,20 +75,20 @@ async fn read(repository: &Repository<'_>, commit: &str, files: &[FileChange]) -
     Ok(found)
 }
 
-fn changed_since_plan<'a>(files: &'a [FileChange], found: &[Option<File>]) -> Option<&'a str> {
-    let digest = |file: &File| file.text.as_deref().map(FileChange::digest).unwrap_or_default();
+fn changed_since_plan<'a>(files: &'a [FileChange], found: &[Option<RepositoryFile>]) -> Option<&'a str> {
+    let digest = |file: &RepositoryFile| file.text.as_deref().map(FileChange::digest).unwrap_or_default();
     let changed = files.iter().zip(found).find(|(planned, file)| file.as_ref().map(digest) != planned.before);
     changed.map(|(planned, _)| planned.path.as_str())
 }
 
-fn is_committed(files: &[FileChange], found: &[Option<File>]) -> bool {
+fn is_committed(files: &[FileChange], found: &[Option<RepositoryFile>]) -> bool {
     files.iter().zip(found).all(|(planned, file)| match file {
         Some(file) => planned.after.is_some() && file.text == planned.after,
         None => planned.after.is_none(),
     })
 }
 
-fn new_files(files: &[FileChange], found: Vec<Option<File>>) -> Vec<NewFile<'_>> {
+fn new_files(files: &[FileChange], found: Vec<Option<RepositoryFile>>) -> Vec<NewFile<'_>> {
     let pairs = files.iter().zip(found);
     pairs
         .map(|(planned, file)| NewFile {

@@ -1,10 +1,27 @@
 //! `cancel_pipeline`. Its plan takes no I/O, and a person always approves it.
 
 use serde::Deserialize;
+use serde_json::{Value as Json, json};
 
 use super::{Forges, Situation, done, unfit};
 use crate::clients::forge::{ForgeKind, Repository};
-use crate::domain::{About, Effect, ForgeChange, NoPlan, Plan, ToolResult};
+use crate::domain::{About, Cause, Effect, ForgeChange, NoPlan, Plan, Risk, ToolResult};
+use crate::tools::built_in::{Definition, schema_of};
+
+pub static TOOL: Definition = Definition {
+    description: "Cancels a pipeline that is headed for production",
+    risk: Risk::High,
+    fixes: &[Cause::Pipeline],
+    needs: Some("forge"),
+    schema,
+    plan: |situation, systems| Box::pin(async move { plan(situation, &systems.forges) }),
+};
+
+fn schema() -> Json {
+    schema_of(json!({
+        "pipeline": {"type": "integer", "minimum": 1, "description": "The id of a pipeline or workflow run."},
+    }))
+}
 
 #[derive(Deserialize)]
 struct Params {
@@ -19,7 +36,7 @@ struct Pipeline<'a> {
     risk: Option<(u8, &'a [String])>,
 }
 
-pub fn plan(situation: &Situation, forges: &Forges) -> Result<Plan, NoPlan> {
+fn plan(situation: &Situation, forges: &Forges) -> Result<Plan, NoPlan> {
     let pipeline = choose(situation)?;
     let hosts = |kind: ForgeKind| kind != ForgeKind::Gitea && pipeline.source.is_none_or(|it| it == kind.as_str());
     let mut candidates: Vec<_> = forges.iter().filter(|(name, forge)| forge.kind(name).is_some_and(hosts)).collect();

@@ -22,7 +22,7 @@ pub struct Base<'a> {
 }
 
 /// None stands for no file.
-pub struct Edit {
+pub struct FileEdit {
     pub path: String,
     pub before: Option<String>,
     pub after: Option<String>,
@@ -45,12 +45,12 @@ impl<'a> Base<'a> {
     }
 
     /// `what` goes into the title, so it holds nothing from outside. `reason` may.
-    pub fn plan(&self, situation: &Situation, what: &str, reason: &str, edits: Vec<Edit>) -> Result<Plan, NoPlan> {
+    pub fn plan(&self, situation: &Situation, what: &str, reason: &str, edits: Vec<FileEdit>) -> Result<Plan, NoPlan> {
         if edits.iter().flat_map(|edit| &edit.after).map(String::len).sum::<usize>() > MAX_TEXT_BYTES {
             return Err(unfit(format!("the changed files are over {} KiB together", MAX_TEXT_BYTES >> 10)));
         }
-        let diffs: String = edits.iter().map(Edit::diff).collect();
-        let files: Vec<FileChange> = edits.into_iter().map(Edit::into_change).collect();
+        let diffs: String = edits.iter().map(FileEdit::diff).collect();
+        let files: Vec<FileChange> = edits.into_iter().map(FileEdit::into_change).collect();
         let incident = situation.incident;
         let content = FileChange::digest(&serde_json::json!([self.branch, files]).to_string());
         let at = PullBranch {
@@ -59,7 +59,8 @@ impl<'a> Base<'a> {
             base: self.branch.clone(),
             branch: format!("sentinel/{}-{}", incident.id, clip(&content, 10)),
         };
-        let service = Some(situation.target.name.as_str()).filter(|name| is_plain_name(name)).unwrap_or("the service");
+        let service =
+            if is_plain_name(&situation.target.name) { situation.target.name.as_str() } else { "the service" };
         let title = format!("{what} of {} ({})", clip(service, 100), incident.id);
         let mut body = format!("Sentinel proposes this for {}: {}\n", incident.id, as_text(&incident.summary));
         if !reason.is_empty() {
@@ -72,7 +73,7 @@ impl<'a> Base<'a> {
     }
 }
 
-impl Edit {
+impl FileEdit {
     fn diff(&self) -> String {
         let name = |side: &str, text: &Option<String>| match text {
             Some(_) => format!("{side}/{}", self.path),

@@ -3,7 +3,7 @@ mod mock;
 use axum::http::Method;
 use serde_json::{Value as Json, json};
 
-use super::{ForgeTool, Forges, Situation, apply, plan};
+use super::{Forges, apply};
 use crate::clients::forge::ForgeSettings;
 use crate::clock;
 use crate::domain::{
@@ -11,7 +11,8 @@ use crate::domain::{
     Service,
 };
 use crate::signal::{Kind, Level, Place, ServiceId, Time};
-use mock::{Fault, Mock, TOKEN};
+use crate::tools::{BuiltInTool, Situation, Systems};
+use mock::{InjectedFault, Mock, TOKEN};
 
 const KINDS: [&str; 2] = ["github", "gitlab"];
 const PATH: &str = "envs/prod/a b#.yaml";
@@ -40,7 +41,7 @@ impl Scene {
         Scene { mock, forges, service: toml::from_str(service).unwrap(), incident, evidence: Evidence::default() }
     }
 
-    async fn plan(&self, tool: ForgeTool, params: Json) -> Result<Plan, NoPlan> {
+    async fn plan(&self, tool: BuiltInTool, params: Json) -> Result<Plan, NoPlan> {
         assert!(jsonschema::validator_for(&tool.schema()).unwrap().is_valid(&params), "{params}");
         let situation = Situation {
             incident: &self.incident,
@@ -51,14 +52,15 @@ impl Scene {
             cause: Cause::Change,
             now: Time::from_secs(100),
         };
-        plan(tool, &situation, &self.forges).await
+        let systems = Systems { forges: self.forges.clone(), ..Systems::default() };
+        tool.plan(&situation, &systems).await
     }
 
     async fn scale(&self) -> Plan {
-        self.plan(ForgeTool::OpenPr, json!({"replicas": 5})).await.unwrap()
+        self.plan(BuiltInTool::OpenPr, json!({"replicas": 5})).await.unwrap()
     }
 
-    async fn unfit(&self, tool: ForgeTool, params: Json) -> String {
+    async fn unfit(&self, tool: BuiltInTool, params: Json) -> String {
         match self.plan(tool, params).await {
             Err(NoPlan::Unfit(why)) => why,
             other => panic!("{}: {other:?}", self.mock.kind),
@@ -120,7 +122,8 @@ async fn a_retry_goes_on_from_wherever_the_last_try_stopped() {
         for is_late in [false, true] {
             let scene = Scene::start(kind).await;
             let plan = scene.scale().await;
-            scene.mock.repo().fault = Some(Fault { call: (Method::POST, path), status: 502, headers: vec![], is_late });
+            scene.mock.repo().fault =
+                Some(InjectedFault { call: (Method::POST, path), status: 502, headers: vec![], is_late });
             let first = scene.apply(&plan.effect).await;
             let has_opened = !scene.mock.repo().pulls.is_empty();
             assert!(if has_opened { first == OPENED } else { first.contains("502") }, "{path}: {first}");
@@ -149,7 +152,7 @@ async fn it_stands_down_for_a_persons_change() {
             assert!(outcome.starts_with("failed: stood down") && outcome.contains(edited), "{outcome}");
         }
         assert!(scene.mock.repo().pulls.is_empty());
-        assert!(scene.unfit(ForgeTool::OpenPr, json!({"replicas": 5})).await.ends_with("declares this already"));
+        assert!(scene.unfit(BuiltInTool::OpenPr, json!({"replicas": 5})).await.ends_with("declares this already"));
     }
 }
 
@@ -173,7 +176,7 @@ async fn a_revert_keeps_later_work_and_is_unfit_once_it_conflicts() {
                 version: String::new(),
             });
         }
-        let plan = scene.plan(ForgeTool::OpenPr, json!({})).await.unwrap();
+        let plan = scene.plan(BuiltInTool::OpenPr, json!({})).await.unwrap();
         assert!(plan.always_asks.is_some() && plan.preview.contains("+++ /dev/null"), "{plan:?}");
         assert_eq!(scene.apply(&plan.effect).await, OPENED);
         assert_eq!(scene.proposed_files(), json!({PATH: VALUES, "bin/run.sh": "a\nb\nc\nd\nE\n", "old": "kept\n"}));
@@ -184,7 +187,7 @@ async fn a_revert_keeps_later_work_and_is_unfit_once_it_conflicts() {
         for (commit, reason) in
             [(&bad[..7], "has changed since"), (&wide[..], "more than 20"), ("0000000", "has commit")]
         {
-            let why = scene.unfit(ForgeTool::OpenPr, json!({"commit": commit})).await;
+            let why = scene.unfit(BuiltInTool::OpenPr, json!({"commit": commit})).await;
             assert!(why.contains(reason), "{kind}: {why}");
         }
     }
@@ -195,9 +198,9 @@ async fn the_fixers_patch_finds_its_file_in_a_monorepo_and_needs_approval() {
     let mut scene = Scene::start("github").await;
     let diff = "diff --git a/pay.py b/pay.py\n--- a/pay.py\n+++ b/pay.py\n@@ -1 +1 @@\n-a / b\n+a / (b or 1)\n".into();
     scene.incident.patch = Some(Patch { path: "pay.py".into(), diff, explanation: "b is zero".into(), checked: false });
-    assert!(scene.unfit(ForgeTool::OpenPr, json!({})).await.contains("does not apply"));
+    assert!(scene.unfit(BuiltInTool::OpenPr, json!({})).await.contains("does not apply"));
     scene.mock.repo().push("main", &[("app/pay.py", "import x\na / b\n")]);
-    let plan = scene.plan(ForgeTool::OpenPr, json!({})).await.unwrap();
+    let plan = scene.plan(BuiltInTool::OpenPr, json!({})).await.unwrap();
     assert!(plan.always_asks.is_some());
     assert_eq!(scene.apply(&plan.effect).await, OPENED);
     assert_eq!(scene.proposed_files()["app/pay.py"], "import x\na / (b or 1)\n");
@@ -206,7 +209,7 @@ async fn the_fixers_patch_finds_its_file_in_a_monorepo_and_needs_approval() {
 #[tokio::test]
 async fn a_short_rate_limit_is_waited_out_and_other_refusals_give_their_cause() {
     let scene = Scene::start("github").await;
-    let limit = |status, headers| Some(Fault { call: (Method::GET, "/web"), status, headers, is_late: false });
+    let limit = |status, headers| Some(InjectedFault { call: (Method::GET, "/web"), status, headers, is_late: false });
     scene.mock.repo().fault = limit(429, vec![("retry-after", "0".to_string())]);
     scene.scale().await;
     for (status, cause) in [
@@ -214,7 +217,7 @@ async fn a_short_rate_limit_is_waited_out_and_other_refusals_give_their_cause() 
         (301, "(redirects are not followed; has the repository, the branch or api_url changed?)"),
     ] {
         scene.mock.repo().fault = limit(status, Vec::new());
-        let Err(NoPlan::Failed(why)) = scene.plan(ForgeTool::OpenPr, json!({"replicas": 5})).await else { panic!() };
+        let Err(NoPlan::Failed(why)) = scene.plan(BuiltInTool::OpenPr, json!({"replicas": 5})).await else { panic!() };
         assert!(why.ends_with(cause), "{why}");
     }
     for kind in KINDS {
@@ -235,7 +238,7 @@ async fn a_long_rate_limit_stops_every_call_with_that_token() {
         ("untimed", 429, vec![]),
     ];
     for (token, status, headers) in limits {
-        mock.repo().fault = Some(Fault { call: (Method::GET, "/"), status, headers, is_late: false });
+        mock.repo().fault = Some(InjectedFault { call: (Method::GET, "/"), status, headers, is_late: false });
         let refused = forge(&mock.url, token).ping("github").await.unwrap_err().to_string();
         assert!(refused.contains("(rate limited for "), "{refused}");
         let held_back = forge(&mock.url, token).ping("github").await.unwrap_err().to_string();
@@ -250,7 +253,7 @@ async fn a_file_too_large_to_be_sent_is_not_taken_for_an_empty_one() {
     for kind in KINDS {
         let scene = Scene::start(kind).await;
         scene.mock.repo().push("main", &[(PATH, "#".repeat(2 << 20).as_str())]);
-        let why = scene.unfit(ForgeTool::OpenPr, json!({"replicas": 5})).await;
+        let why = scene.unfit(BuiltInTool::OpenPr, json!({"replicas": 5})).await;
         assert!(why.ends_with("is not a text file of at most 256 KiB"), "{why}");
     }
 }
@@ -259,15 +262,15 @@ async fn a_file_too_large_to_be_sent_is_not_taken_for_an_empty_one() {
 async fn a_pipeline_is_planned_offline_and_cancelled_only_while_it_runs() {
     for kind in KINDS {
         let mut scene = Scene::start(kind).await;
-        assert_eq!(scene.unfit(ForgeTool::CancelPipeline, json!({})).await, "no risky pipeline is running");
-        let by_params = scene.plan(ForgeTool::CancelPipeline, json!({"pipeline": 7})).await.unwrap();
+        assert_eq!(scene.unfit(BuiltInTool::CancelPipeline, json!({})).await, "no risky pipeline is running");
+        let by_params = scene.plan(BuiltInTool::CancelPipeline, json!({"pipeline": 7})).await.unwrap();
         for (id, risk) in [(7, 80), (8, 55)] {
             let reasons = vec!["coverage fell".to_string()];
             let about = About::Pipeline { source: kind.into(), repository: "shop/web".into(), id, risk, reasons };
             let concern = Concern { service: "web".into(), since: Time::UNSET, summary: String::new(), about };
             scene.evidence.concerns.push(concern);
         }
-        let plan = scene.plan(ForgeTool::CancelPipeline, json!({})).await.unwrap();
+        let plan = scene.plan(BuiltInTool::CancelPipeline, json!({})).await.unwrap();
         assert_eq!(plan.preview, "cancel pipeline 7 of shop/web\nrisk 80 of 100: coverage fell");
         assert!(plan.always_asks.is_some() && plan.effect == by_params.effect && scene.mock.repo().calls == 0);
         scene.mock.repo().pipeline = "success";
@@ -282,10 +285,10 @@ async fn a_pipeline_is_planned_offline_and_cancelled_only_while_it_runs() {
 async fn a_service_with_no_forge_or_repository_makes_no_call() {
     let mut scene = Scene::start("github").await;
     scene.service.repository = Some("shop/..".into());
-    assert!(scene.unfit(ForgeTool::OpenPr, json!({"replicas": 5})).await.ends_with("is not OWNER/NAME"));
+    assert!(scene.unfit(BuiltInTool::OpenPr, json!({"replicas": 5})).await.ends_with("is not OWNER/NAME"));
     scene.service.forge = Some("elsewhere".into());
-    assert!(scene.unfit(ForgeTool::OpenPr, json!({"replicas": 5})).await.starts_with("no forge"));
-    assert!(scene.unfit(ForgeTool::CancelPipeline, json!({"pipeline": 7})).await.ends_with("forge"));
+    assert!(scene.unfit(BuiltInTool::OpenPr, json!({"replicas": 5})).await.starts_with("no forge"));
+    assert!(scene.unfit(BuiltInTool::CancelPipeline, json!({"pipeline": 7})).await.ends_with("forge"));
     assert_eq!(scene.mock.repo().calls, 0);
 }
 

@@ -2,25 +2,26 @@
 
 use std::ops::Range;
 
-use super::syntax::{Language, Parsed};
-use super::{Source, redacted};
+use anyhow::{Result, bail};
+
+use super::{Source, enclosing_functions, redacted};
 use crate::signal::{Redactor, clip, without_bom};
 
 impl Source {
     /// The redacted lines around `line`, under a header. The whole is at most `max_bytes` long.
-    pub fn excerpt(&self, path: &str, line: usize, max_bytes: usize, redactor: &Redactor) -> Result<String, String> {
+    pub fn excerpt(&self, path: &str, line: usize, max_bytes: usize, redactor: &Redactor) -> Result<String> {
         let file = self.read(path)?;
         let text = String::from_utf8_lossy(without_bom(&file.bytes));
         let clean = redacted::keeping_lines(&text, redactor)?;
         let lines: Vec<&str> = clean.lines().collect();
         let total = lines.len();
         if !(1..=total).contains(&line) {
-            return Err(format!("{} has {total} lines, so ask for one of those", file.path));
+            bail!("{} has {total} lines, so ask for one of those", file.path);
         }
         let header = |first: usize, last: usize| format!("{}, lines {first}-{last} of {total}:\n", file.path);
         let room = max_bytes.saturating_sub(header(total, total).len());
         if room == 0 {
-            return Err(format!("{max_bytes} bytes leave no room for an excerpt"));
+            bail!("{max_bytes} bytes leave no room for an excerpt");
         }
         let fits = |rows: &Range<usize>| {
             lines.get(rows.clone()).is_some_and(|lines| lines.iter().map(|line| line.len() + 1).sum::<usize>() <= room)
@@ -30,13 +31,6 @@ impl Source {
         let shown = lines.get(rows.clone()).unwrap_or_default().join("\n");
         Ok(header(rows.start + 1, rows.end) + clip(&shown, room))
     }
-}
-
-/// Their rows, outermost first.
-fn enclosing_functions(path: &str, text: &str, row: usize) -> Vec<Range<usize>> {
-    let Some(parsed) = Language::of(path).and_then(|language| Parsed::new(language, text)) else { return Vec::new() };
-    let functions = parsed.all().into_iter().filter(|code| code.function_body().is_some());
-    functions.map(|function| function.rows()).filter(|rows| rows.contains(&row)).collect()
 }
 
 /// Grows up and down from `row` while there is room.

@@ -66,10 +66,12 @@ impl Source {
 /// Paths as they were logged, with their lines. Python prints its innermost frame last, and Java its first cause.
 fn mentions(text: &str) -> Vec<(String, usize)> {
     let mut found = Vec::new();
-    let (mut trace_start, mut next) = (0, 0);
+    let mut trace_start = 0;
+    let mut next = 0;
     for captures in MENTION.captures_iter(text) {
         if captures.name("traceback").is_some() {
-            (trace_start, next) = (found.len(), found.len());
+            trace_start = found.len();
+            next = found.len();
         } else if captures.name("cause").is_some() {
             next = trace_start;
         } else if let Some(place) = mentioned_place(&captures) {

@@ -4,7 +4,7 @@ use std::fs;
 
 use tempfile::TempDir;
 
-use super::{Edit, Source};
+use super::{Source, TextEdit};
 use crate::signal::Redactor;
 use crate::signal::mutate::fuzz_text;
 use crate::signal::trials::quick_and_long;
@@ -37,13 +37,14 @@ fn a_draft_applies_and_makes_its_edit(runs: u64) {
     // The file, the text to find and its replacement.
     let sample = "# Größe\ndef mean(prices):\n    count = len(prices)\n    return sum(prices) / count\
                   ¦    count = len(prices)\n¦    count = max(len(prices), 1)\n";
-    let (folder, redactor) = (TempDir::new().unwrap(), Redactor::for_tests());
+    let folder = TempDir::new().unwrap();
+    let redactor = Redactor::for_tests();
     let source = Source::open(folder.path()).unwrap();
     let without_ends = |text: &str| text.replace(['\r', '\n'], "");
     fuzz_text(runs, &[sample.to_string(), sample.replace('\n', "\r\n")], |text| {
         let [file, find, replace] = text.split('¦').collect::<Vec<_>>()[..] else { return false };
         fs::write(folder.path().join("cart.py"), file).unwrap();
-        let edit = Edit { path: "cart.py".into(), find: find.into(), replace: replace.into() };
+        let edit = TextEdit { path: "cart.py".into(), find: find.into(), replace: replace.into() };
         let Ok(draft) = source.draft(&edit, &redactor) else { return false };
         let patched = without_ends(&draft.apply(file.as_bytes()).unwrap());
         assert!(patched.contains(&without_ends(replace)));

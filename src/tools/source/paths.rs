@@ -2,13 +2,8 @@
 
 use std::path::Path;
 
-use super::syntax::Language;
+use super::language::Language;
 use crate::signal::is_secret_name;
-
-pub const OUTSIDE: &str = "the path leaves the source folder, so give a relative path that stays inside it";
-pub const PRIVATE: &str = "hidden files and files of keys or credentials are never read, so choose a source file";
-pub const NO_SUCH_FILE: &str = "there is no such file, so give a path exactly as it was shown";
-pub const NOT_TEXT: &str = "the path is not a regular text file, so choose a source file";
 
 const SECRET_EXTENSIONS: [&str; 15] = [
     "pem", "key", "p8", "p12", "pfx", "der", "jks", "keystore", "keytab", "kdbx", "ppk", "gpg", "env", "tfstate",
@@ -72,7 +67,8 @@ pub fn is_library(path: &str) -> bool {
 }
 
 pub fn is_test(path: &str) -> bool {
-    let (name, stem) = (file_name(path), stem(path));
+    let name = file_name(path);
+    let stem = stem(path);
     path.split('/').any(|name| TEST_FOLDERS.contains(&name))
         || ["test", "tests", "conftest"].contains(&stem)
         || stem.starts_with("test_")

@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use anyhow::{Context, Result};
 use regex::Regex;
 
 use crate::signal::Redactor;
@@ -12,12 +13,12 @@ static TOKEN: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\[redacted-[a-z]+-[0-9a-f]+\]").expect("a constant pattern"));
 
 /// A secret of several lines becomes its token and as many line ends as it had.
-pub fn keeping_lines(text: &str, redactor: &Redactor) -> Result<String, String> {
+pub fn keeping_lines(text: &str, redactor: &Redactor) -> Result<String> {
     let clean = redactor.text(text);
     if line_ends(&clean) == line_ends(text) {
         return Ok(clean.into_owned());
     }
-    realign(text, &clean).ok_or_else(|| "the file cannot be shown without its secrets, so choose another".into())
+    realign(text, &clean).context("the file cannot be shown without its secrets, so choose another")
 }
 
 fn line_ends(text: &str) -> usize {
@@ -43,7 +44,7 @@ fn realign(text: &str, clean: &str) -> Option<String> {
 }
 
 /// The numbers, from 1, of the lines that redaction alters.
-pub fn secret_lines(text: &str, redactor: &Redactor) -> Result<Vec<usize>, String> {
+pub fn secret_lines(text: &str, redactor: &Redactor) -> Result<Vec<usize>> {
     let clean = keeping_lines(text, redactor)?;
     let pairs = text.split('\n').zip(clean.split('\n')).enumerate();
     Ok(pairs.filter(|(_, (line, shown))| line != shown).map(|(index, _)| index + 1).collect())

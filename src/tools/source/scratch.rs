@@ -3,18 +3,18 @@
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, ensure};
 use tempfile::TempDir;
 
-use super::{Draft, MAX_WALKED_ENTRIES, Source};
+use super::{MAX_WALKED_ENTRIES, PatchDraft, Source};
 
 const MAX_COPY_BYTES: u64 = 256 << 20;
 
 impl Source {
     /// Leaves out hidden and secret files, installed packages, build output, and links to any of them or to
     /// the outside. The copy is deleted when it is dropped.
-    pub fn scratch_copy(&self, draft: &Draft) -> anyhow::Result<TempDir> {
-        let original = self.read(&draft.path).map_err(|error| anyhow!("{}: {error}", draft.path))?;
+    pub fn scratch_copy(&self, draft: &PatchDraft) -> anyhow::Result<TempDir> {
+        let original = self.read(&draft.path).with_context(|| draft.path.clone())?;
         let patched =
             draft.apply(&original.bytes).with_context(|| format!("{} has changed since the draft", draft.path))?;
         let listing = self.walk();

@@ -6,6 +6,8 @@ use std::ops::Range;
 
 use tree_sitter::{Node, Parser, Tree};
 
+use super::language::Language;
+
 const FUNCTIONS: [&str; 14] = [
     "function_definition",
     "function_declaration",
@@ -28,42 +30,16 @@ const CONSTANT_TOKENS: &str = "return pass continue break ... ( ) [ ] { } , ; : 
     false True False Ok Some Vec String vec new Default default Optional empty List Map of Collections emptyList \
     emptyMap Promise resolve";
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Language {
-    Python,
-    Go,
-    Java,
-    JavaScript,
-    TypeScript,
-    Tsx,
-    Rust,
-}
-
-impl Language {
-    pub fn of(path: &str) -> Option<Language> {
-        Some(match path.rsplit_once('.')?.1.to_ascii_lowercase().as_str() {
-            "py" => Language::Python,
-            "go" => Language::Go,
-            "java" => Language::Java,
-            "js" | "mjs" | "cjs" | "jsx" => Language::JavaScript,
-            "ts" | "mts" | "cts" => Language::TypeScript,
-            "tsx" => Language::Tsx,
-            "rs" => Language::Rust,
-            _ => return None,
-        })
-    }
-
-    fn grammar(self) -> tree_sitter::Language {
-        tree_sitter::Language::from(match self {
-            Language::Python => tree_sitter_python::LANGUAGE,
-            Language::Go => tree_sitter_go::LANGUAGE,
-            Language::Java => tree_sitter_java::LANGUAGE,
-            Language::JavaScript => tree_sitter_javascript::LANGUAGE,
-            Language::TypeScript => tree_sitter_typescript::LANGUAGE_TYPESCRIPT,
-            Language::Tsx => tree_sitter_typescript::LANGUAGE_TSX,
-            Language::Rust => tree_sitter_rust::LANGUAGE,
-        })
-    }
+fn grammar(language: Language) -> tree_sitter::Language {
+    tree_sitter::Language::from(match language {
+        Language::Python => tree_sitter_python::LANGUAGE,
+        Language::Go => tree_sitter_go::LANGUAGE,
+        Language::Java => tree_sitter_java::LANGUAGE,
+        Language::JavaScript => tree_sitter_javascript::LANGUAGE,
+        Language::TypeScript => tree_sitter_typescript::LANGUAGE_TYPESCRIPT,
+        Language::Tsx => tree_sitter_typescript::LANGUAGE_TSX,
+        Language::Rust => tree_sitter_rust::LANGUAGE,
+    })
 }
 
 pub struct Parsed<'s> {
@@ -75,16 +51,16 @@ pub struct Parsed<'s> {
 impl<'s> Parsed<'s> {
     pub fn new(language: Language, source: &'s str) -> Option<Parsed<'s>> {
         let mut parser = Parser::new();
-        parser.set_language(&language.grammar()).ok()?;
+        parser.set_language(&grammar(language)).ok()?;
         Some(Parsed { language, source, tree: parser.parse(source, None)? })
     }
 
-    pub fn root(&self) -> Code<'_> {
-        Code { node: self.tree.root_node(), source: self.source }
+    pub fn root(&self) -> SyntaxNode<'_> {
+        SyntaxNode { node: self.tree.root_node(), source: self.source }
     }
 
     /// Every node but the comments, in the order of the text, outer before inner.
-    pub fn all(&self) -> Vec<Code<'_>> {
+    pub fn all(&self) -> Vec<SyntaxNode<'_>> {
         self.root().descend(|_| true).into_iter().map(|(_, code)| code).collect()
     }
 
@@ -110,14 +86,14 @@ impl<'s> Parsed<'s> {
 
 /// A node with its text.
 #[derive(Clone, Copy)]
-pub struct Code<'t> {
+pub struct SyntaxNode<'t> {
     node: Node<'t>,
     source: &'t str,
 }
 
-impl<'t> Code<'t> {
-    fn at(self, node: Node<'t>) -> Code<'t> {
-        Code { node, source: self.source }
+impl<'t> SyntaxNode<'t> {
+    fn at(self, node: Node<'t>) -> SyntaxNode<'t> {
+        SyntaxNode { node, source: self.source }
     }
 
     pub fn kind(self) -> &'t str {
@@ -137,18 +113,18 @@ impl<'t> Code<'t> {
         self.node.start_position().row..self.node.end_position().row + 1
     }
 
-    pub fn field(self, name: &str) -> Option<Code<'t>> {
+    pub fn field(self, name: &str) -> Option<SyntaxNode<'t>> {
         self.node.child_by_field_name(name).map(|node| self.at(node))
     }
 
-    fn children(self) -> Vec<Code<'t>> {
+    fn children(self) -> Vec<SyntaxNode<'t>> {
         let mut cursor = self.node.walk();
         let nodes: Vec<Node<'t>> = self.node.children(&mut cursor).collect();
         nodes.into_iter().map(|node| self.at(node)).collect()
     }
 
     /// The children that are not punctuation, keywords or comments.
-    pub fn parts(self) -> Vec<Code<'t>> {
+    pub fn parts(self) -> Vec<SyntaxNode<'t>> {
         self.children().into_iter().filter(|child| child.node.is_named() && !child.is_comment()).collect()
     }
 
@@ -162,8 +138,9 @@ impl<'t> Code<'t> {
     }
 
     /// With each node's depth. A loop, since a file can nest deeper than the stack allows.
-    fn descend(self, enter: impl Fn(Code<'t>) -> bool) -> Vec<(usize, Code<'t>)> {
-        let (mut found, mut pending) = (Vec::new(), vec![(0, self)]);
+    fn descend(self, enter: impl Fn(SyntaxNode<'t>) -> bool) -> Vec<(usize, SyntaxNode<'t>)> {
+        let mut found = Vec::new();
+        let mut pending = vec![(0, self)];
         while let Some((depth, code)) = pending.pop() {
             found.push((depth, code));
             if code.node.child_count() > 0 && enter(code) {
@@ -176,7 +153,7 @@ impl<'t> Code<'t> {
 
     /// The tokens with their depths, which is all that is left without comments and layout.
     pub fn shape(self) -> Vec<(usize, &'t str)> {
-        let is_token = |code: Code<'t>| code.node.child_count() == 0 || code.kind().contains("string");
+        let is_token = |code: SyntaxNode<'t>| code.node.child_count() == 0 || code.kind().contains("string");
         let tokens = self.descend(|code| !is_token(code)).into_iter().filter(|(_, code)| is_token(*code));
         tokens.map(|(depth, code)| (depth, code.text().trim())).filter(|(_, text)| !text.is_empty()).collect()
     }
@@ -190,15 +167,15 @@ impl<'t> Code<'t> {
     }
 
     /// The statements of a block, each as its expression if it is no more than one. Anything else stands for itself.
-    pub fn statements(self) -> Vec<Code<'t>> {
+    pub fn statements(self) -> Vec<SyntaxNode<'t>> {
         if !self.is_block() {
             return vec![self];
         }
-        let unwrap = |part: Code<'t>| match part.kind() {
+        let unwrap = |part: SyntaxNode<'t>| match part.kind() {
             "statement_list" => part.parts(),
             _ => vec![part],
         };
-        let expression = |statement: Code<'t>| match statement.kind() {
+        let expression = |statement: SyntaxNode<'t>| match statement.kind() {
             "expression_statement" => statement.parts().first().copied(),
             "empty_statement" => None,
             _ => Some(statement),
@@ -206,14 +183,14 @@ impl<'t> Code<'t> {
         self.parts().into_iter().flat_map(unwrap).filter_map(expression).collect()
     }
 
-    pub fn function_body(self) -> Option<Code<'t>> {
-        self.field("body").filter(|_| FUNCTIONS.contains(&self.kind()))
+    pub fn function_body(self) -> Option<SyntaxNode<'t>> {
+        if FUNCTIONS.contains(&self.kind()) { self.field("body") } else { None }
     }
 
     /// Its own, or that of the variable that it is declared as.
     pub fn function_name(self) -> Option<&'t str> {
         let variable = || self.node.parent().filter(|parent| parent.kind() == "variable_declarator");
-        self.field("name").or_else(|| self.at(variable()?).field("name")).map(Code::text)
+        self.field("name").or_else(|| self.at(variable()?).field("name")).map(SyntaxNode::text)
     }
 
     /// The last word of what a call or a macro names.
@@ -237,9 +214,9 @@ impl<'t> Code<'t> {
 
     /// Python's grammar here accepts indentation that Python does not.
     fn misindented_row(self) -> Option<usize> {
-        let column = |code: Code<'t>| code.node.start_position().column;
+        let column = |code: SyntaxNode<'t>| code.node.start_position().column;
         if !matches!(self.kind(), "module" | "block") {
-            let is_branch = |part: &Code<'t>| {
+            let is_branch = |part: &SyntaxNode<'t>| {
                 matches!(part.kind(), "elif_clause" | "else_clause" | "except_clause" | "finally_clause")
             };
             let stray = self.parts().into_iter().filter(is_branch).find(|part| column(*part) != column(self));
@@ -261,6 +238,13 @@ impl<'t> Code<'t> {
         }
         None
     }
+}
+
+/// The rows of each function around `row`, outermost first.
+pub fn enclosing_functions(path: &str, text: &str, row: usize) -> Vec<Range<usize>> {
+    let Some(parsed) = Language::of(path).and_then(|language| Parsed::new(language, text)) else { return Vec::new() };
+    let functions = parsed.all().into_iter().filter(|code| code.function_body().is_some());
+    functions.map(|function| function.rows()).filter(|rows| rows.contains(&row)).collect()
 }
 
 /// `words` are separated by spaces.

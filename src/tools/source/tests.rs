@@ -3,7 +3,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 
 use tempfile::TempDir;
 
-use super::{Draft, Edit, MAX_FILE_BYTES, Source, paths};
+use super::{MAX_FILE_BYTES, PatchDraft, ReadError, Source, TextEdit};
 use crate::signal::Redactor;
 
 /// The root is `root` in the folder returned, so that a test can put files outside it.
@@ -19,8 +19,8 @@ fn tree(files: &[(&str, &str)]) -> (TempDir, Source) {
     (folder, Source::open(&root).unwrap())
 }
 
-fn draft(source: &Source, path: &str, find: &str, replace: &str) -> Result<Draft, String> {
-    source.draft(&Edit { path: path.into(), find: find.into(), replace: replace.into() }, &Redactor::for_tests())
+fn draft(source: &Source, path: &str, find: &str, replace: &str) -> anyhow::Result<PatchDraft> {
+    source.draft(&TextEdit { path: path.into(), find: find.into(), replace: replace.into() }, &Redactor::for_tests())
 }
 
 fn frames(source: &Source, log: &str) -> String {
@@ -40,28 +40,31 @@ fn reads_stay_inside_the_root() {
         symlink(target, source.root.join(link)).unwrap();
     }
     fs::write(folder.path().join("b.py"), "x = 2\n").unwrap();
-    let read = |path: &str| source.excerpt(path, 1, 200, &Redactor::for_tests()).unwrap_or_else(|error| error);
+    let read =
+        |path: &str| source.excerpt(path, 1, 200, &Redactor::for_tests()).unwrap_or_else(|error| error.to_string());
+    let [outside, hidden, missing, not_text] =
+        [ReadError::Outside, ReadError::Private, ReadError::NoSuchFile, ReadError::NotText].map(|it| it.to_string());
     for path in private {
-        assert_eq!(read(path), paths::PRIVATE, "{path}");
+        assert_eq!(read(path), hidden, "{path}");
     }
     let cases = [
         ("./a.py", "a.py, lines 1-1 of 1:\nx = 1"),
         ("alias.py", "a.py, lines 1-1 of 1:\nx = 1"),
-        ("out.py", paths::OUTSIDE),
-        ("up/b.py", paths::OUTSIDE),
-        ("../b.py", paths::OUTSIDE),
-        ("env.py", paths::PRIVATE),
-        ("none.py", paths::NO_SUCH_FILE),
-        ("b.bin", paths::NOT_TEXT),
-        ("", paths::NOT_TEXT),
+        ("out.py", outside.as_str()),
+        ("up/b.py", outside.as_str()),
+        ("../b.py", outside.as_str()),
+        ("env.py", hidden.as_str()),
+        ("none.py", missing.as_str()),
+        ("b.bin", not_text.as_str()),
+        ("", not_text.as_str()),
         ("big.py", "the file is over 512 KiB, so choose another"),
     ];
     for (path, expected) in cases {
         assert_eq!(read(path), expected, "{path}");
     }
-    assert_eq!(read(folder.path().join("b.py").to_str().unwrap()), paths::OUTSIDE);
+    assert_eq!(read(folder.path().join("b.py").to_str().unwrap()), outside);
     assert_eq!(frames(&source, "out.py:1 up/b.py:1 env.py:1 ../a.py:1"), "");
-    assert_eq!(draft(&source, "out.py", "outside", "x").unwrap_err(), paths::OUTSIDE);
+    assert_eq!(draft(&source, "out.py", "outside", "x").unwrap_err().to_string(), outside);
 }
 
 #[test]
@@ -117,7 +120,7 @@ fn an_excerpt_is_the_function_or_what_fits() {
     ];
     for (line, max_bytes, expected) in cases {
         let shown = source.excerpt("a.py", line, max_bytes, &Redactor::for_tests());
-        assert_eq!(shown.unwrap_or_else(|error| error), expected);
+        assert_eq!(shown.unwrap_or_else(|error| error.to_string()), expected);
     }
 }
 
@@ -161,7 +164,7 @@ fn a_bad_edit_is_told_what_to_mend() {
     let names = ["a.py", "tests/a.py", "test_a.py", "a_test.go", "CartTest.java", "a.spec.ts", "vendor/a.py"];
     let (_folder, source) = tree(&names.map(|path| (path, text)));
     let cause = |path: &str, find: &str, replace: &str| {
-        draft(&source, path, find, replace).unwrap_err().split(", so ").next().unwrap().to_string()
+        draft(&source, path, find, replace).unwrap_err().to_string().split(", so ").next().unwrap().to_string()
     };
     let long = "d = 4\n".repeat(2500);
     let cases = [

@@ -1,21 +1,21 @@
-//! From the troubles of pods and workloads to their causes: a node, a namespace's quota, or a workload itself.
+//! From the problems of pods and workloads to their causes: a node, a namespace's quota, or a workload itself.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::pods::{self, Trouble};
+use super::pods::{self, PodProblem};
 use super::survey::{Key, Survey};
 use super::{nodes, services, workloads};
 use crate::domain::{Cause, Certainty, ClusterFault, SuspectKind};
 use crate::signal::Time;
 use crate::system::cluster::Scope;
 
-/// Kubernetes may notice a caller's trouble before that of what it calls.
+/// Kubernetes may notice a caller's problem before that of what it calls.
 const SLACK: Duration = Duration::from_secs(60);
 
 /// Its culprit is named as Kubernetes names it.
 #[derive(Debug, Clone, Default)]
-pub struct Fault {
+pub struct DetectedFault {
     pub shown: ClusterFault,
     /// From when it is worth an incident. `None` if it never is.
     pub due: Option<Time>,
@@ -31,7 +31,7 @@ pub struct Fault {
     pub cuts_off: Option<(String, String)>,
 }
 
-impl Fault {
+impl DetectedFault {
     pub fn is_due(&self) -> bool {
         self.due.is_some_and(|due| due <= self.as_of)
     }
@@ -47,25 +47,25 @@ impl Fault {
 }
 
 /// By workload.
-pub type Troubles<'s, 'v> = BTreeMap<Key<'v>, Vec<Trouble<'s, 'v>>>;
+pub type PodProblems<'s, 'v> = BTreeMap<Key<'v>, Vec<PodProblem<'s, 'v>>>;
 
-pub fn find(survey: &Survey) -> Vec<Fault> {
-    let mut troubles = Troubles::new();
+pub fn find(survey: &Survey) -> Vec<DetectedFault> {
+    let mut problems = PodProblems::new();
     for (key, group) in &survey.groups {
-        let own: Vec<_> = workloads::pods_in_doubt(group).filter_map(|pod| pods::trouble(pod, survey)).collect();
+        let own: Vec<_> = workloads::pods_in_doubt(group).filter_map(|pod| pods::problem(pod, survey)).collect();
         if !own.is_empty() {
-            troubles.insert(*key, own);
+            problems.insert(*key, own);
         }
     }
-    let mut faults = nodes::faults(survey, &mut troubles);
+    let mut faults = nodes::faults(survey, &mut problems);
     let explained: BTreeSet<_> = faults.iter().flat_map(|fault| fault.victims.clone()).collect();
     let mut needs = BTreeMap::new();
     for (key, group) in &survey.groups {
-        let own = troubles.remove(key).unwrap_or_default();
+        let own = problems.remove(key).unwrap_or_default();
         if own.is_empty() && explained.contains(&(key.0.into(), key.1.into())) {
             continue;
         }
-        if !own.is_empty() && own.iter().all(|trouble| trouble.ailment.may_be_inherited()) {
+        if !own.is_empty() && own.iter().all(|problem| problem.kind.may_be_inherited()) {
             needs.insert(*key, services::callees(*key, survey));
         } else if let Some(webhook) = workloads::failing_webhook(*key, group, survey) {
             needs.insert(*key, vec![services::workload_behind(webhook, survey)]);
@@ -76,12 +76,12 @@ pub fn find(survey: &Survey) -> Vec<Fault> {
     faults.extend(workloads::overdrawn_quotas(survey));
     let mut faults = merged(faults);
     // A victim may in turn explain its own callers.
-    while needs.extract_if(.., |caller, needed| spare(*caller, needed, &mut faults, survey)).count() > 0 {}
+    while needs.extract_if(.., |caller, needed| blame_dependency(*caller, needed, &mut faults, survey)).count() > 0 {}
     faults
 }
 
 /// One for each object, as its plainest tells it.
-fn merged(mut faults: Vec<Fault>) -> Vec<Fault> {
+fn merged(mut faults: Vec<DetectedFault>) -> Vec<DetectedFault> {
     faults.sort_by_cached_key(|it| {
         (it.shown.object.clone(), !it.is_due(), std::cmp::Reverse(it.shown.certainty), it.shown.since)
     });
@@ -97,12 +97,17 @@ fn merged(mut faults: Vec<Fault>) -> Vec<Fault> {
 }
 
 /// A workload that ails while something that it needs is down suffers that one's fault. Returns whether it does.
-fn spare<'v>(caller: Key<'v>, needed: &[Key<'v>], faults: &mut Vec<Fault>, survey: &Survey<'v>) -> bool {
+fn blame_dependency<'v>(
+    caller: Key<'v>,
+    needed: &[Key<'v>],
+    faults: &mut Vec<DetectedFault>,
+    survey: &Survey<'v>,
+) -> bool {
     let Some(own) = faults.iter().position(|fault| fault.is_of(caller) && fault.shown.is_of_pods) else {
         return false;
     };
     let ClusterFault { since, cause: own_cause, certainty, .. } = faults[own].shown;
-    let explains = |(index, fault): &(usize, &Fault)| {
+    let explains = |(index, fault): &(usize, &DetectedFault)| {
         let is_sure = fault.due.is_some() && fault.shown.certainty >= Certainty::Likely;
         // What may be meant, or may pass, is no excuse for a caller that broke by its own change, or that broke first.
         let may_be_why = own_cause != Cause::Change && (fault.due.is_none() || fault.shown.since <= since + SLACK);
@@ -116,10 +121,12 @@ fn spare<'v>(caller: Key<'v>, needed: &[Key<'v>], faults: &mut Vec<Fault>, surve
     };
     let found = faults.iter().enumerate().filter(explains).max_by_key(|(_, fault)| fault.shown.certainty);
     let Some((index, _)) = found else { return false };
-    let (victims, due) = (std::mem::take(&mut faults[own].victims), faults[own].due);
+    let victims = std::mem::take(&mut faults[own].victims);
+    let due = faults[own].due;
     // Its victim shows that it matters.
     let cause = &mut faults[index];
-    (cause.due, cause.shown.certainty) = (cause.due.into_iter().chain(due).min(), cause.shown.certainty.max(certainty));
+    cause.due = cause.due.into_iter().chain(due).min();
+    cause.shown.certainty = cause.shown.certainty.max(certainty);
     cause.victims.extend(victims);
     cause.add_victim(caller, survey);
     faults.remove(own);

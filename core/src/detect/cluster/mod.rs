@@ -13,15 +13,15 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::concerns::{Raised, Sighting};
+use super::concerns::{ConcernReport, Raised};
 use super::{DetectSettings, Memory, Reporter};
 use crate::domain::{
     About, Catalog, Check, ClusterEvidence, ClusterFault, Condition, Ending, Finding, Reading, Severity, Standing,
     SuspectKind,
 };
 use crate::signal::{Batch, Place, ServiceId, Time};
-use crate::system::cluster::{CLUSTER_SERVICE, Scope, Update, View};
-use faults::Fault;
+use crate::system::cluster::{CLUSTER_SERVICE, ClusterView, Scope, Update};
+use faults::DetectedFault;
 use survey::Survey;
 
 pub const MAX_OBJECTS: usize = 200_000;
@@ -43,7 +43,7 @@ const KEEP_ENDED: Duration = Duration::from_secs(3600);
 
 /// A fault that has been told of.
 #[derive(Debug, Serialize, Deserialize)]
-struct Told {
+struct ReportedFault {
     service: ServiceId,
     /// By namespace and name, as Kubernetes has them.
     culprit: (String, String),
@@ -58,9 +58,9 @@ struct Told {
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Cluster {
-    view: View,
+    view: ClusterView,
     /// By the subject of its condition.
-    told: BTreeMap<String, Told>,
+    told: BTreeMap<String, ReportedFault>,
     /// Of an object.
     first_heard: Time,
     #[serde(skip)]
@@ -84,7 +84,7 @@ impl<'a> Names<'a> {
         self.0.get(&(namespace, workload)).unwrap_or(&workload).to_string()
     }
 
-    fn shown(&self, fault: &Fault) -> ClusterFault {
+    fn shown(&self, fault: &DetectedFault) -> ClusterFault {
         let mut shown = fault.shown.clone();
         if shown.kind == SuspectKind::Service {
             shown.culprit = self.service(&shown.namespace, &shown.culprit);
@@ -107,7 +107,9 @@ impl Memory {
         if batch.source == CLUSTER_SERVICE
             && let Some((cluster, has_room)) = self.cluster_of(batch)
         {
-            batch.records().flatten().for_each(|event| cluster.view.hear_event(batch.namespace, &event, has_room));
+            for event in batch.records().flatten() {
+                cluster.view.hear_event(batch.namespace, &event, has_room);
+            }
         }
     }
 
@@ -135,21 +137,26 @@ impl Memory {
 
     /// With `is_last`, nothing more will come.
     pub(super) fn judge_clusters(&mut self, catalog: &Catalog, settings: &DetectSettings, is_last: bool) {
-        let (now, mut clusters, mut out) = (self.now, std::mem::take(&mut self.clusters), Vec::new());
+        let now = self.now;
+        let mut clusters = std::mem::take(&mut self.clusters);
+        let mut out = Vec::new();
         for (place, cluster) in clusters.iter_mut().filter(|(_, cluster)| is_last || cluster.is_due(now)) {
             cluster.judged_at = now;
             cluster.view.settle(if is_last { now + IDLE_EVERY } else { now });
-            let (names, survey) = (Names::of(catalog), Survey::of(&cluster.view));
+            let names = Names::of(catalog);
+            let survey = Survey::of(&cluster.view);
             let faults = faults::find(&survey);
-            let is_whole = |group: &survey::Group| group.ready() > 0 && group.ready() >= group.wanted();
+            let is_whole = |group: &survey::WorkloadGroup| group.ready() > 0 && group.ready() >= group.wanted();
             let whole = survey.groups.iter().filter(|(_, group)| is_whole(group));
             let mut well: BTreeSet<_> = whole.map(|((namespace, name), _)| names.service(namespace, name)).collect();
             let shown: Vec<_> = faults.iter().map(|fault| names.shown(fault)).collect();
-            shown.iter().for_each(|fault| _ = well.remove(&fault.culprit));
-            for (fault, shown) in faults.iter().zip(&shown) {
-                cluster.tell(fault, shown, || self.service_of(shown, place, catalog), now, settings, &mut out);
+            for fault in &shown {
+                well.remove(&fault.culprit);
             }
-            cluster.end_the_cured(&faults, now, settings, &mut out);
+            for (fault, shown) in faults.iter().zip(&shown) {
+                cluster.report(fault, shown, || self.service_of(shown, place, catalog), now, settings, &mut out);
+            }
+            cluster.resolve_ended(&faults, now, settings, &mut out);
             cluster.evidence = ClusterEvidence { faults: shown, well };
         }
         clusters.retain(|_, cluster| cluster.view.count() + cluster.told.len() > 0);
@@ -197,8 +204,8 @@ impl Memory {
         let mut near = self.clusters.iter().filter(|(place, _)| place.fits(&condition.service.place));
         let found = near.find_map(|(_, cluster)| Some((&cluster.view, cluster.told.get(&condition.series)?)));
         let Some((view, told)) = found else { return Reading::blank(condition, Duration::ZERO) };
-        let (known_until, interval) =
-            (view.known_until(&told.scope), view.pull_interval(&told.scope).unwrap_or_default());
+        let known_until = view.known_until(&told.scope);
+        let interval = view.pull_interval(&told.scope).unwrap_or_default();
         let silent = self.now.since(known_until) > STALE_AFTER.max(interval * 2);
         Reading {
             standing: match (&told.raised, told.well_since) {
@@ -226,17 +233,20 @@ impl Cluster {
     }
 
     fn is_due(&self, now: Time) -> bool {
+        if now.since(self.first_heard) < FIRST_SIGHT {
+            return false;
+        }
         let since_judged = now.since(self.judged_at);
-        match self.last_heard >= self.judged_at {
-            _ if now.since(self.first_heard) < FIRST_SIGHT => false,
-            true => now.since(self.last_heard) >= PAUSE || since_judged >= JUDGE_EVERY,
-            false => since_judged >= IDLE_EVERY,
+        if self.last_heard >= self.judged_at {
+            now.since(self.last_heard) >= PAUSE || since_judged >= JUDGE_EVERY
+        } else {
+            since_judged >= IDLE_EVERY
         }
     }
 
-    fn tell(
+    fn report(
         &mut self,
-        fault: &Fault,
+        fault: &DetectedFault,
         shown: &ClusterFault,
         service: impl FnOnce() -> ServiceId,
         now: Time,
@@ -251,7 +261,7 @@ impl Cluster {
             return;
         }
         let culprit = (fault.shown.namespace.clone(), fault.shown.culprit.clone());
-        let new = || Told {
+        let new = || ReportedFault {
             service: service(),
             culprit,
             scope: Scope::default(),
@@ -260,21 +270,28 @@ impl Cluster {
             well_since: None,
         };
         let told = self.told.entry(subject.clone()).or_insert_with(new);
-        (told.scope, told.well_since) = (fault.scope.clone(), None);
+        told.scope = fault.scope.clone();
+        told.well_since = None;
         told.of_template =
             shown.is_of_template().then(|| (fault.oldest_pod.unwrap_or(shown.since), shown.summary.clone()));
         let is_grave = shown.is_outage || (shown.kind != SuspectKind::Service && shown.victims.len() > 1);
-        let sighting = Sighting {
+        let report = ConcernReport {
             about: About::Cluster { subject, brief: shown.brief.clone(), cause: shown.cause },
             summary: shown.summary.clone(),
             severity: if is_grave { Severity::High } else { Severity::Medium },
             since: shown.since.min(now),
             seen_at: fault.as_of,
         };
-        Raised::tell(&mut told.raised, sighting, &mut Reporter { service: &told.service, now, settings, out });
+        Raised::raise(&mut told.raised, report, &mut Reporter { service: &told.service, now, settings, out });
     }
 
-    fn end_the_cured(&mut self, faults: &[Fault], now: Time, settings: &DetectSettings, out: &mut Vec<Finding>) {
+    fn resolve_ended(
+        &mut self,
+        faults: &[DetectedFault],
+        now: Time,
+        settings: &DetectSettings,
+        out: &mut Vec<Finding>,
+    ) {
         let lasting = faults.iter().filter(|fault| fault.due.is_some());
         let subjects: BTreeSet<_> = lasting.clone().map(|fault| fault.shown.subject()).collect();
         let victims: BTreeSet<_> = lasting.flat_map(|fault| &fault.victims).collect();
@@ -287,7 +304,9 @@ impl Cluster {
                 let before = out.len();
                 Raised::clear(&mut told.raised, &mut Reporter { service: &told.service, now, settings, out });
                 if self.view.known_until(&told.scope).is_unset() {
-                    out[before..].iter_mut().for_each(|finding| finding.ending = Ending::Unreported);
+                    for finding in &mut out[before..] {
+                        finding.ending = Ending::Unreported;
+                    }
                 }
             }
         }

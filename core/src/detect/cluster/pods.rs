@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::scheduling;
-use super::survey::{Seen, Survey};
+use super::survey::{Observed, Survey};
 use crate::domain::{Cause, Certainty, counted, duration_text};
 use crate::signal::Time;
 use crate::system::cluster::objects::{Container, Exit, Owner, Pod, PodPhase, Warning};
@@ -27,7 +27,7 @@ const BACK_OFF: (u64, u64) = (10, 300);
 
 /// The most telling first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Ailment {
+pub enum ProblemKind {
     Image,
     Configuration,
     OutOfMemory,
@@ -43,54 +43,57 @@ pub enum Ailment {
     Restarted,
 }
 
-impl Ailment {
+impl ProblemKind {
     /// How long it is seen in a healthy cluster: while a registry hiccups, a node is added or a large image is pulled.
     fn passes_within(self) -> Option<Duration> {
         Some(match self {
-            Ailment::Configuration => MINUTE / 2,
-            Ailment::Image => MINUTE,
-            Ailment::OutOfMemory | Ailment::Crashing | Ailment::NoScheduler | Ailment::NoLongerReady => MINUTE * 2,
-            Ailment::Volume | Ailment::Sandbox => MINUTE * 3,
-            Ailment::Unschedulable | Ailment::NeverReady => MINUTE * 5,
-            Ailment::Starting => MINUTE * 10,
-            Ailment::Restarted => return None,
+            ProblemKind::Configuration => MINUTE / 2,
+            ProblemKind::Image => MINUTE,
+            ProblemKind::OutOfMemory
+            | ProblemKind::Crashing
+            | ProblemKind::NoScheduler
+            | ProblemKind::NoLongerReady => MINUTE * 2,
+            ProblemKind::Volume | ProblemKind::Sandbox => MINUTE * 3,
+            ProblemKind::Unschedulable | ProblemKind::NeverReady => MINUTE * 5,
+            ProblemKind::Starting => MINUTE * 10,
+            ProblemKind::Restarted => return None,
         })
     }
 
     /// Only a pod that served and then hung may be cured by starting it again.
     pub fn cause(self) -> Cause {
         match self {
-            Ailment::Unschedulable | Ailment::NoScheduler => Cause::Scheduling,
-            Ailment::OutOfMemory | Ailment::Crashing | Ailment::Restarted => Cause::Crash,
-            Ailment::NoLongerReady => Cause::Silence,
+            ProblemKind::Unschedulable | ProblemKind::NoScheduler => Cause::Scheduling,
+            ProblemKind::OutOfMemory | ProblemKind::Crashing | ProblemKind::Restarted => Cause::Crash,
+            ProblemKind::NoLongerReady => Cause::Silence,
             _ => Cause::Configuration,
         }
     }
 
     /// Whether something that the pod needs, being down, could bring it about.
     pub fn may_be_inherited(self) -> bool {
-        use Ailment::*;
+        use ProblemKind::*;
         matches!(self, Crashing | NeverReady | NoLongerReady | Starting | Restarted)
     }
 
     pub fn brief(self) -> &'static str {
         match self {
-            Ailment::Image => "cannot pull their image",
-            Ailment::Configuration | Ailment::Sandbox => "cannot start",
-            Ailment::OutOfMemory => "keep running out of memory",
-            Ailment::Unschedulable | Ailment::NoScheduler => "cannot be scheduled",
-            Ailment::Volume => "cannot mount a volume",
-            Ailment::Crashing => "keep crashing",
-            Ailment::NeverReady | Ailment::NoLongerReady => "are not ready",
-            Ailment::Starting => "have not started",
-            Ailment::Restarted => "have restarted",
+            ProblemKind::Image => "cannot pull their image",
+            ProblemKind::Configuration | ProblemKind::Sandbox => "cannot start",
+            ProblemKind::OutOfMemory => "keep running out of memory",
+            ProblemKind::Unschedulable | ProblemKind::NoScheduler => "cannot be scheduled",
+            ProblemKind::Volume => "cannot mount a volume",
+            ProblemKind::Crashing => "keep crashing",
+            ProblemKind::NeverReady | ProblemKind::NoLongerReady => "are not ready",
+            ProblemKind::Starting => "have not started",
+            ProblemKind::Restarted => "have restarted",
         }
     }
 }
 
-pub struct Trouble<'s, 'v> {
-    pub pod: &'s Seen<'v, Pod>,
-    pub ailment: Ailment,
+pub struct PodProblem<'s, 'v> {
+    pub pod: &'s Observed<'v, Pod>,
+    pub kind: ProblemKind,
     pub since: Time,
     /// From when it is a fault. `None` if it never will be one.
     pub due: Option<Time>,
@@ -98,55 +101,56 @@ pub struct Trouble<'s, 'v> {
     pub detail: String,
 }
 
-impl Trouble<'_, '_> {
+impl PodProblem<'_, '_> {
     pub fn certainty(&self) -> Certainty {
-        match self.ailment {
+        match self.kind {
             _ if self.due.is_some_and(|due| due <= self.pod.as_of) => Certainty::Plain,
-            Ailment::Starting => Certainty::Faint,
-            Ailment::Restarted => Certainty::Possible,
-            Ailment::NeverReady | Ailment::NoLongerReady | Ailment::NoScheduler => Certainty::Likely,
+            ProblemKind::Starting => Certainty::Faint,
+            ProblemKind::Restarted => Certainty::Possible,
+            ProblemKind::NeverReady | ProblemKind::NoLongerReady | ProblemKind::NoScheduler => Certainty::Likely,
             _ => Certainty::Plain,
         }
     }
 }
 
-fn quoting(message: &str) -> String {
+pub fn quoting(message: &str) -> String {
     if message.is_empty() { String::new() } else { format!(" ({message})") }
 }
 
-struct Patient<'s, 'v> {
-    pod: &'s Seen<'v, Pod>,
+struct PodCheck<'s, 'v> {
+    pod: &'s Observed<'v, Pod>,
     survey: &'s Survey<'v>,
 }
 
-pub fn trouble<'s, 'v>(pod: &'s Seen<'v, Pod>, survey: &'s Survey<'v>) -> Option<Trouble<'s, 'v>> {
-    let patient = Patient { pod, survey };
+pub fn problem<'s, 'v>(pod: &'s Observed<'v, Pod>, survey: &'s Survey<'v>) -> Option<PodProblem<'s, 'v>> {
+    let check = PodCheck { pod, survey };
     if let Some(needs) = &pod.needs {
         let detail = scheduling::obstacle(pod, needs, survey);
         return Some(match needs.unschedulable_since {
-            Some(since) => patient.has(Ailment::Unschedulable, since.max(pod.created), detail),
-            None => patient.has(Ailment::NoScheduler, pod.created, detail),
+            Some(since) => check.has(ProblemKind::Unschedulable, since.max(pod.created), detail),
+            None => check.has(ProblemKind::NoScheduler, pod.created, detail),
         });
     }
-    let of_containers = pod.containers.iter().find_map(|container| patient.of_container(container));
+    if let Some(problem) = pod.containers.iter().find_map(|container| check.of_container(container)) {
+        return Some(problem);
+    }
     match pod.phase {
-        _ if of_containers.is_some() => of_containers,
-        PodPhase::Pending => Some(patient.not_started()),
+        PodPhase::Pending => Some(check.not_started()),
         // A Job's pod is there to end, and not to serve.
         _ if pod.owner == Owner::Job => None,
-        _ if !pod.is_ready => Some(patient.not_ready()),
-        _ => patient.restarted(),
+        _ if !pod.is_ready => Some(check.not_ready()),
+        _ => check.restarted(),
     }
 }
 
-impl<'s, 'v> Patient<'s, 'v> {
-    fn has(&self, ailment: Ailment, since: Time, detail: String) -> Trouble<'s, 'v> {
+impl<'s, 'v> PodCheck<'s, 'v> {
+    fn has(&self, kind: ProblemKind, since: Time, detail: String) -> PodProblem<'s, 'v> {
         let since = if since.is_unset() { self.pod.changed } else { since };
-        Trouble { pod: self.pod, ailment, since, due: ailment.passes_within().map(|grace| since + grace), detail }
+        PodProblem { pod: self.pod, kind, since, due: kind.passes_within().map(|grace| since + grace), detail }
     }
 
     /// A StatefulSet's pod has the name of those before it.
-    fn warning(&self, is_wanted: impl Fn(&Seen<Warning>) -> bool) -> Option<&'s Seen<'v, Warning>> {
+    fn warning(&self, is_wanted: impl Fn(&Observed<Warning>) -> bool) -> Option<&'s Observed<'v, Warning>> {
         let key = (self.pod.id.namespace.as_str(), self.pod.id.name.as_str());
         self.survey.warning(key, |warning| warning.last >= self.pod.created && is_wanted(warning))
     }
@@ -160,7 +164,7 @@ impl<'s, 'v> Patient<'s, 'v> {
         self.pod.readiness_changed.max(self.pod.created)
     }
 
-    fn of_container(&self, container: &Container) -> Option<Trouble<'s, 'v>> {
+    fn of_container(&self, container: &Container) -> Option<PodProblem<'s, 'v>> {
         let Container { name, image, waiting, exit, .. } = container;
         let message = quoting(self.pod.message);
         if CANNOT_PULL.contains(&waiting.as_str()) {
@@ -170,15 +174,15 @@ impl<'s, 'v> Patient<'s, 'v> {
                 "the container {name} waits in {waiting} for the image {image}{message}. Correct its `image`, or \
                  its `imagePullSecrets`"
             );
-            return Some(self.has(Ailment::Image, self.unready_since(), detail));
+            return Some(self.has(ProblemKind::Image, self.unready_since(), detail));
         }
-        let last_reason = exit.as_ref().filter(|_| container.running_since.is_none()).map(|exit| &exit.reason);
+        let last_reason = if container.running_since.is_none() { exit.as_ref().map(|exit| &exit.reason) } else { None };
         if let Some(reason) = [waiting].into_iter().chain(last_reason).find(|it| CANNOT_RUN.contains(&it.as_str())) {
             let detail = format!(
                 "the container {name} has a {reason}{message}. Create what it refers to, or correct its `env` or \
                  `command`"
             );
-            return Some(self.has(Ailment::Configuration, self.unready_since(), detail));
+            return Some(self.has(ProblemKind::Configuration, self.unready_since(), detail));
         }
         (waiting == "CrashLoopBackOff" || self.is_between_crashes(container)).then(|| self.crashing(container))
     }
@@ -198,27 +202,31 @@ impl<'s, 'v> Patient<'s, 'v> {
         }
     }
 
-    fn crashing(&self, container: &Container) -> Trouble<'s, 'v> {
+    fn crashing(&self, container: &Container) -> PodProblem<'s, 'v> {
         let exit = container.exit.clone().unwrap_or_default();
-        let (ailment, detail) = self.why_it_ended(container, &exit);
+        let (kind, detail) = self.why_it_ended(container, &exit);
         // Readiness changes with each run, so only the waits between the runs tell how long this has gone on.
         let waits = (0..container.restarts.min(1000)).map(|turn| (BACK_OFF.0 << turn.min(5)).min(BACK_OFF.1));
         let runs = exit.finished.since(exit.started).min(SOUND_AFTER).saturating_mul(container.restarts);
         let first = if exit.finished.is_unset() { self.unready_since() } else { exit.finished - runs };
         let since = (first - Duration::from_secs(waits.sum())).max(self.pod.created);
-        let trouble = self.has(ailment, since, detail);
-        Trouble { due: if container.restarts >= LOOP_RESTARTS { Some(trouble.since) } else { trouble.due }, ..trouble }
+        let problem = self.has(kind, since, detail);
+        PodProblem {
+            due: if container.restarts >= LOOP_RESTARTS { Some(problem.since) } else { problem.due },
+            ..problem
+        }
     }
 
-    fn why_it_ended(&self, container: &Container, exit: &Exit) -> (Ailment, String) {
-        let (name, restarts) = (&container.name, counted(container.restarts.into(), "restart"));
+    fn why_it_ended(&self, container: &Container, exit: &Exit) -> (ProblemKind, String) {
+        let name = &container.name;
+        let restarts = counted(container.restarts.into(), "restart");
         if exit.reason == "OOMKilled" {
             let limit = if container.memory_limit.is_empty() { "no limit" } else { &container.memory_limit };
             let detail = format!(
                 "the container {name} was OOMKilled ({restarts}), with {limit} as its `resources.limits.memory`. \
                  Raise that, or find what takes the memory"
             );
-            return (Ailment::OutOfMemory, detail);
+            return (ProblemKind::OutOfMemory, detail);
         }
         let detail = match self.failed_probe(&["Liveness", "Startup"], exit.started - SOUND_AFTER) {
             Some(message) => format!(
@@ -235,17 +243,17 @@ impl<'s, 'v> Patient<'s, 'v> {
                 duration_text(exit.finished.since(exit.started))
             ),
         };
-        (Ailment::Crashing, detail)
+        (ProblemKind::Crashing, detail)
     }
 
-    fn not_started(&self) -> Trouble<'s, 'v> {
+    fn not_started(&self) -> PodProblem<'s, 'v> {
         let since = self.unready_since();
         let has_a_sandbox = self.pod.containers.iter().any(|it| it.running_since.is_some() || it.exit.is_some());
         let warned = |reasons: &[&str]| self.warning(|it| !has_a_sandbox && reasons.contains(&it.reason.as_str()));
         if let Some(warning) = warned(&["FailedMount", "FailedAttachVolume", "FailedMapVolume"]) {
             let detail =
                 format!("{}{}. Create or free what its `volumes` name", warning.reason, quoting(warning.message));
-            return self.has(Ailment::Volume, since, detail);
+            return self.has(ProblemKind::Volume, since, detail);
         }
         if let Some(warning) = warned(&["FailedCreatePodSandBox", "NetworkNotReady"]) {
             let detail = format!(
@@ -254,37 +262,37 @@ impl<'s, 'v> Patient<'s, 'v> {
                 quoting(warning.message),
                 self.pod.node
             );
-            return self.has(Ailment::Sandbox, since, detail);
+            return self.has(ProblemKind::Sandbox, since, detail);
         }
         let detail = match self.pod.containers.iter().find(|container| container.running_since.is_some()) {
             Some(init) => format!("its init container {} has not finished. Its log shows what it waits for", init.name),
             None => format!("it is Pending on {}. `kubectl describe pod` shows what it waits for", self.pod.node),
         };
-        self.has(Ailment::Starting, since, detail)
+        self.has(ProblemKind::Starting, since, detail)
     }
 
-    fn not_ready(&self) -> Trouble<'s, 'v> {
+    fn not_ready(&self) -> PodProblem<'s, 'v> {
         let since = self.unready_since();
         let started = self.pod.containers.iter().filter_map(|container| container.running_since).max();
         let probe = self.failed_probe(&["Readiness", "Startup", "Liveness"], since - MINUTE);
         let shown = probe.map_or(format!("its condition Ready is False{}", quoting(self.pod.message)), String::from);
         if started.is_some_and(|started| since > started) {
             let detail = format!("it served, and then {shown}. Replace it, or mend what its `readinessProbe` finds");
-            return self.has(Ailment::NoLongerReady, since, detail);
+            return self.has(ProblemKind::NoLongerReady, since, detail);
         }
         let detail = format!("{shown}. Correct its `readinessProbe`, or mend what that finds");
-        let trouble = self.has(Ailment::NeverReady, since, detail);
+        let problem = self.has(ProblemKind::NeverReady, since, detail);
         let allowed = started.unwrap_or(since) + Duration::from_secs(self.pod.starts_within.into());
         // Every pod is unready for a while, and only one that has failed its probe stands out before its time.
         let is_early = probe.is_none() && self.pod.as_of < allowed + MINUTE;
-        let ailment = if is_early { Ailment::Starting } else { Ailment::NeverReady };
-        Trouble { ailment, due: trouble.due.max(Some(allowed + MINUTE)), ..trouble }
+        let kind = if is_early { ProblemKind::Starting } else { ProblemKind::NeverReady };
+        PodProblem { kind, due: problem.due.max(Some(allowed + MINUTE)), ..problem }
     }
 
-    fn restarted(&self) -> Option<Trouble<'s, 'v>> {
+    fn restarted(&self) -> Option<PodProblem<'s, 'v>> {
         let exits = self.pod.containers.iter().filter_map(|container| Some((container, container.exit.as_ref()?)));
         let (container, exit) = exits.max_by_key(|(_, exit)| exit.finished)?;
         let is_recent = self.pod.as_of.since(exit.finished) < SOUND_AFTER;
-        is_recent.then(|| self.has(Ailment::Restarted, exit.finished, self.why_it_ended(container, exit).1))
+        is_recent.then(|| self.has(ProblemKind::Restarted, exit.finished, self.why_it_ended(container, exit).1))
     }
 }

@@ -1,27 +1,28 @@
 //! What keeps a pod from every node.
 
-use super::survey::{Seen, Survey, in_namespace};
-use crate::system::cluster::objects::{Needs, Node, Pod, Requirement, Resources};
+use super::survey::{Observed, Survey, in_namespace};
+use crate::system::cluster::objects::{Node, Pod, Requirement, Resources, SchedulingNeeds};
 
 const MAX_NAMED: usize = 3;
 
 impl Requirement {
-    fn is_met_by(&self, node: &Seen<Node>) -> bool {
+    fn is_met_by(&self, node: &Observed<Node>) -> bool {
         let value = if self.label == Requirement::NAME { Some(&node.id.name) } else { node.labels.get(&self.label) };
         value.is_some_and(|value| self.one_of.is_empty() || self.one_of.contains(value)) != self.is_negated
     }
 
     fn text(&self) -> String {
         let not = if self.is_negated { "not " } else { "" };
-        match self.one_of.is_empty() {
-            true => format!("{not}{}", self.label),
-            false => format!("{not}{}={}", self.label, self.one_of.join("|")),
+        if self.one_of.is_empty() {
+            format!("{not}{}", self.label)
+        } else {
+            format!("{not}{}={}", self.label, self.one_of.join("|"))
         }
     }
 }
 
-impl Needs {
-    fn selects(&self, node: &Seen<Node>) -> bool {
+impl SchedulingNeeds {
+    fn selects(&self, node: &Observed<Node>) -> bool {
         let is_met = |term: &Vec<Requirement>| term.iter().all(|requirement| requirement.is_met_by(node));
         self.node_terms.is_empty() || self.node_terms.iter().any(is_met)
     }
@@ -31,13 +32,17 @@ impl Needs {
     }
 
     /// Whether the pod could run there, were the node well and empty.
-    pub(super) fn could_use(&self, node: &Seen<Node>) -> bool {
+    pub(super) fn could_use(&self, node: &Observed<Node>) -> bool {
         self.selects(node) && self.fits_in(node.allocatable)
     }
 }
 
 /// The first of its claims that cannot be mounted, with whether it exists.
-pub fn lacking_claim<'v>(pod: &Seen<'v, Pod>, needs: &'v Needs, survey: &Survey<'v>) -> Option<(&'v str, bool)> {
+pub fn lacking_claim<'v>(
+    pod: &Observed<'v, Pod>,
+    needs: &'v SchedulingNeeds,
+    survey: &Survey<'v>,
+) -> Option<(&'v str, bool)> {
     if !pod.message.to_lowercase().contains("persistentvolumeclaim") {
         return None;
     }
@@ -48,14 +53,14 @@ pub fn lacking_claim<'v>(pod: &Seen<'v, Pod>, needs: &'v Needs, survey: &Survey<
 }
 
 /// Those that it could run on, if the scheduler passed them over for their cordon.
-pub fn cordoned_nodes<'v>(pod: &Seen<Pod>, needs: &Needs, survey: &Survey<'v>) -> Vec<&'v str> {
+pub fn cordoned_nodes<'v>(pod: &Observed<Pod>, needs: &SchedulingNeeds, survey: &Survey<'v>) -> Vec<&'v str> {
     let is_passed_over = pod.message.contains("were unschedulable");
     let nodes = survey.nodes.iter().filter(|(_, node)| is_passed_over && node.is_cordoned && needs.could_use(node));
     nodes.map(|(name, _)| *name).collect()
 }
 
 /// The scheduler's own words, the field that they come down to, and what would fix it.
-pub fn obstacle<'v>(pod: &Seen<'v, Pod>, needs: &'v Needs, survey: &Survey<'v>) -> String {
+pub fn obstacle<'v>(pod: &Observed<'v, Pod>, needs: &'v SchedulingNeeds, survey: &Survey<'v>) -> String {
     if needs.unschedulable_since.is_none() {
         return match needs.scheduler.as_str() {
             "" => "no scheduler has looked at it. See that kube-scheduler runs".into(),
@@ -68,15 +73,16 @@ pub fn obstacle<'v>(pod: &Seen<'v, Pod>, needs: &'v Needs, survey: &Survey<'v>) 
     format!("{said}. {}", advice(pod, needs, survey))
 }
 
-fn advice<'v>(pod: &Seen<'v, Pod>, needs: &'v Needs, survey: &Survey<'v>) -> String {
+fn advice<'v>(pod: &Observed<'v, Pod>, needs: &'v SchedulingNeeds, survey: &Survey<'v>) -> String {
     if let Some((name, exists)) = lacking_claim(pod, needs, survey) {
         let key = (pod.id.namespace.as_str(), name);
         let class = survey.claims.get(&key).map(|claim| &claim.class).filter(|class| !class.is_empty());
         let class = class.map(|class| format!(" of the `storageClassName` {class}")).unwrap_or_default();
         let why = survey.warning(key, |_| true).map(|it| format!(" ({})", it.message)).unwrap_or_default();
-        return match exists {
-            true => format!("The claim {name}{class} is not bound{why}. Give it a class or a volume that exists"),
-            false => format!("Create the claim {name}, or correct its `claimName`"),
+        return if exists {
+            format!("The claim {name}{class} is not bound{why}. Give it a class or a volume that exists")
+        } else {
+            format!("Create the claim {name}, or correct its `claimName`")
         };
     }
     let selected: Vec<_> = survey.nodes.values().filter(|node| needs.selects(node)).collect();

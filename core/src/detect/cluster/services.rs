@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::faults::Fault;
-use super::survey::{Group, Key, Seen, Survey, in_namespace};
+use super::faults::DetectedFault;
+use super::survey::{Key, Observed, Survey, WorkloadGroup, in_namespace};
 use super::workloads::{blank, full_text, of_quota};
 use crate::domain::{Cause, Certainty, ClusterFault};
 use crate::signal::Time;
@@ -31,7 +31,7 @@ fn labels_text<'l>(labels: impl IntoIterator<Item = (&'l String, &'l String)>) -
 }
 
 /// The workload that a Service leads to. The one of its own name spares a search.
-fn behind<'s, 'v>(service: &Seen<'v, Service>, survey: &'s Survey<'v>) -> Option<(Key<'v>, &'s Group<'v>)> {
+fn behind<'s, 'v>(service: &Observed<'v, Service>, survey: &'s Survey<'v>) -> Option<(Key<'v>, &'s WorkloadGroup<'v>)> {
     let key = (service.id.namespace.as_str(), service.id.name.as_str());
     let namesake = survey.groups.get(&key).map(|group| (key, group));
     let mut all = namesake.into_iter().chain(in_namespace(&survey.groups, key.0));
@@ -42,7 +42,7 @@ fn service_of<'v>(peer: &'v Peer, caller: Key<'v>) -> Key<'v> {
     (if peer.namespace.is_empty() { caller.0 } else { &peer.namespace }, &peer.service)
 }
 
-fn peers<'v>(group: &Group<'v>) -> &'v [Peer] {
+fn peers<'v>(group: &WorkloadGroup<'v>) -> &'v [Peer] {
     group.wirings().next().map_or(&[], |wiring| &wiring.peers)
 }
 
@@ -61,9 +61,11 @@ pub fn callees<'v>(caller: Key<'v>, survey: &Survey<'v>) -> Vec<Key<'v>> {
     all.filter(|callee| *callee != caller).collect()
 }
 
-pub fn faults(survey: &Survey) -> Vec<Fault> {
+pub fn faults(survey: &Survey) -> Vec<DetectedFault> {
     let selecting = survey.services.values().filter(|service| !service.selector.is_empty());
-    let (mut faults, mut lost, mut reached) = (Vec::new(), Vec::new(), BTreeSet::new());
+    let mut faults = Vec::new();
+    let mut lost = Vec::new();
+    let mut reached = BTreeSet::new();
     for service in selecting {
         match behind(service, survey) {
             Some((key, group)) => {
@@ -81,7 +83,13 @@ pub fn faults(survey: &Survey) -> Vec<Fault> {
     faults
 }
 
-fn of_service(service: &Seen<Service>, key: Key, group: &Group, brief: &str, detail: &str) -> Fault {
+fn of_service(
+    service: &Observed<Service>,
+    key: Key,
+    group: &WorkloadGroup,
+    brief: &str,
+    detail: &str,
+) -> DetectedFault {
     let blank = blank(key, group);
     let since = service.written.unwrap_or(service.changed);
     let shown = ClusterFault {
@@ -99,15 +107,19 @@ fn of_service(service: &Seen<Service>, key: Key, group: &Group, brief: &str, det
     let relabelled = group.pods.iter().filter(|pod| pod.was_altered).map(|pod| pod.changed);
     let last_change = relabelled.chain(group.workload.iter().map(|it| it.created)).fold(since, Time::max);
     let as_of = service.as_of.min(blank.as_of);
-    Fault { shown, due: Some(last_change + APPLIED_WITHIN), as_of, scope: Scope::of(service.id), ..blank }
+    DetectedFault { shown, due: Some(last_change + APPLIED_WITHIN), as_of, scope: Scope::of(service.id), ..blank }
 }
 
 /// A Service with no workload near it is a leftover, or waits for one.
-fn missed_pods<'v>(service: &Seen<'v, Service>, reached: &BTreeSet<Key<'v>>, survey: &Survey<'v>) -> Option<Fault> {
+fn missed_pods<'v>(
+    service: &Observed<'v, Service>,
+    reached: &BTreeSet<Key<'v>>,
+    survey: &Survey<'v>,
+) -> Option<DetectedFault> {
     let (namespace, name) = (service.id.namespace.as_str(), service.id.name.as_str());
     let running = in_namespace(&survey.groups, namespace).filter(|(_, group)| group.ready() > 0);
     let unreached = running.clone().filter(|(key, _)| !reached.contains(key));
-    let is_named_alike = |(key, _): &(Key, &Group)| {
+    let is_named_alike = |(key, _): &(Key, &WorkloadGroup)| {
         are_alike(name, key.1) || service.selector.values().any(|value| are_alike(value, key.1))
     };
     let namesake = running.clone().find(|(key, _)| key.1 == name);
@@ -140,7 +152,12 @@ fn hits(port: &ServicePort, wiring: &Wiring) -> bool {
 }
 
 /// A pod may listen where it does not say so. So a number is only known to miss if nothing reaches what it does say.
-fn missed_port<'v>(service: &Seen<'v, Service>, key: Key<'v>, group: &Group<'v>, survey: &Survey<'v>) -> Option<Fault> {
+fn missed_port<'v>(
+    service: &Observed<'v, Service>,
+    key: Key<'v>,
+    group: &WorkloadGroup<'v>,
+    survey: &Survey<'v>,
+) -> Option<DetectedFault> {
     let wirings = group.wirings().filter(|wiring| selects(&service.selector, wiring));
     let is_hit = |port: &ServicePort| wirings.clone().any(|wiring| hits(port, wiring));
     let missed = service.ports.iter().find(|port| !is_hit(port))?;
@@ -151,9 +168,10 @@ fn missed_port<'v>(service: &Seen<'v, Service>, key: Key<'v>, group: &Group<'v>,
     }
     let selects_it = |other: &Service| wirings.clone().any(|wiring| selects(&other.selector, wiring));
     let mut siblings = in_namespace(&survey.services, key.0).filter(|(_, other)| selects_it(other));
-    let is_plain = match is_by_name {
-        true => !service.ports.iter().any(is_hit),
-        false => !siblings.any(|(_, other)| !other.is_only_a_name && other.ports.iter().any(is_hit)),
+    let is_plain = if is_by_name {
+        !service.ports.iter().any(is_hit)
+    } else {
+        !siblings.any(|(_, other)| !other.is_only_a_name && other.ports.iter().any(is_hit))
     };
     let declared = declared.iter().map(port_text).collect::<Vec<_>>().join(", ");
     let detail = format!(
@@ -165,16 +183,24 @@ fn missed_port<'v>(service: &Seen<'v, Service>, key: Key<'v>, group: &Group<'v>,
     );
     let mut fault = of_service(service, key, group, "its Service misses its port", &detail);
     if !is_plain {
-        (fault.due, fault.shown.certainty, fault.shown.is_outage) = (None, Certainty::Possible, false);
+        fault.due = None;
+        fault.shown.certainty = Certainty::Possible;
+        fault.shown.is_outage = false;
     }
     Some(fault)
 }
 
 /// A variable may be unused, so none of these opens an incident until a caller suffers.
-fn missed_service<'v>(peer: &'v Peer, caller: Key<'v>, group: &Group<'v>, survey: &Survey<'v>) -> Option<Fault> {
-    let (wanted, variable) = (service_of(peer, caller), &peer.variable);
+fn missed_service<'v>(
+    peer: &'v Peer,
+    caller: Key<'v>,
+    group: &WorkloadGroup<'v>,
+    survey: &Survey<'v>,
+) -> Option<DetectedFault> {
+    let wanted = service_of(peer, caller);
+    let variable = &peer.variable;
     let rolled_out = group.pods.iter().map(|pod| pod.created).max().unwrap_or(group.as_of());
-    let hint = |key: Key<'v>, group: &Group, certainty, brief: &str, detail: String| {
+    let hint = |key: Key<'v>, group: &WorkloadGroup, certainty, brief: &str, detail: String| {
         let blank = blank(key, group);
         let since =
             if key == caller { rolled_out } else { group.workload.as_ref().map_or(rolled_out, |it| it.changed) };
@@ -188,20 +214,25 @@ fn missed_service<'v>(peer: &'v Peer, caller: Key<'v>, group: &Group<'v>, survey
             is_of_pods: key == caller,
             ..blank.shown
         };
-        Fault { shown, ..blank }
+        DetectedFault { shown, ..blank }
     };
     let Some(service) = survey.services.get(&wanted) else {
         // Services may not be among what is seen of that namespace.
         let known = in_namespace(&survey.services, wanted.0).map(|(key, _)| key.1);
         known.clone().next()?;
-        if let Some(callee) = survey.groups.get(&wanted).filter(|_| wanted != caller) {
+        if wanted != caller
+            && let Some(callee) = survey.groups.get(&wanted)
+        {
             let cuts_off = Some((wanted.0.into(), wanted.1.into()));
             if let Some(full) = survey.full_quota(wanted.0, &["services"]) {
                 let fault = of_quota(wanted, "has no Service", &full_text(full), full.0.changed, survey);
-                return Some(Fault { due: None, cuts_off, ..fault });
+                return Some(DetectedFault { due: None, cuts_off, ..fault });
             }
             let detail = format!("it has no Service, though {variable} of {} points at one. Create it", caller.1);
-            return Some(Fault { cuts_off, ..hint(wanted, callee, Certainty::Likely, "it has no Service", detail) });
+            return Some(DetectedFault {
+                cuts_off,
+                ..hint(wanted, callee, Certainty::Likely, "it has no Service", detail)
+            });
         }
         let meant = known.clone().find(|name| are_alike(wanted.1, name));
         let certainty = match meant {
@@ -222,14 +253,14 @@ fn missed_service<'v>(peer: &'v Peer, caller: Key<'v>, group: &Group<'v>, survey
             service.id
         );
         // Whichever was changed last is likelier the one that is wrong.
-        let changed = behind(service, survey).filter(|_| service.written > Some(rolled_out));
+        let changed = if service.written > Some(rolled_out) { behind(service, survey) } else { None };
         return Some(match changed {
             Some((key, callee)) => {
                 let detail = format!(
                     "its `spec.ports` are {ports}, and {variable} of {} points at {port}. Correct either",
                     caller.1
                 );
-                Fault { due: None, ..of_service(service, key, callee, "its Service lacks a port", &detail) }
+                DetectedFault { due: None, ..of_service(service, key, callee, "its Service lacks a port", &detail) }
             }
             None => hint(caller, group, Certainty::Likely, "it points at a closed port", detail),
         });
@@ -238,8 +269,10 @@ fn missed_service<'v>(peer: &'v Peer, caller: Key<'v>, group: &Group<'v>, survey
     if has_no_workload && !service.selector.is_empty() && behind(service, survey).is_none() {
         let detail =
             format!("no pod is behind it, though {variable} of {} points at it. Deploy its workload", caller.1);
-        let mut fault = of_service(service, wanted, &Group::default(), "it has no workload", &detail);
-        (fault.due, fault.shown.certainty, fault.shown.is_outage) = (None, Certainty::Likely, false);
+        let mut fault = of_service(service, wanted, &WorkloadGroup::default(), "it has no workload", &detail);
+        fault.due = None;
+        fault.shown.certainty = Certainty::Likely;
+        fault.shown.is_outage = false;
         return Some(fault);
     }
     let (key, callee) =

@@ -6,14 +6,14 @@ use std::ops::Deref;
 use crate::domain::{ObjectRef, quantity};
 use crate::signal::Time;
 use crate::system::cluster::objects::{
-    Allowance, Claim, Node, Pod, PodPhase, Service, Status, Warning, Wiring, Workload,
+    Claim, Node, Pod, PodPhase, QuotaLine, Service, Status, Warning, Wiring, Workload,
 };
-use crate::system::cluster::{Entry, View};
+use crate::system::cluster::{ClusterView, StoredObject};
 
 /// A namespace and a name.
 pub type Key<'v> = (&'v str, &'v str);
 
-pub struct Seen<'v, T: ?Sized> {
+pub struct Observed<'v, T: ?Sized> {
     pub id: &'v ObjectRef,
     pub created: Time,
     pub message: &'v str,
@@ -24,32 +24,39 @@ pub struct Seen<'v, T: ?Sized> {
     status: &'v T,
 }
 
-impl<'v, T: ?Sized> Deref for Seen<'v, T> {
+impl<'v, T: ?Sized> Deref for Observed<'v, T> {
     type Target = &'v T;
     fn deref(&self) -> &&'v T {
         &self.status
     }
 }
 
-impl<'v, T: ?Sized> Seen<'v, T> {
-    fn new(entry: &'v Entry, as_of: Time, status: &'v T) -> Seen<'v, T> {
-        let Entry { object, changed, was_altered, .. } = entry;
-        let (created, changed, was_altered) = (object.created, *changed, *was_altered);
-        Seen { id: &object.id, created, message: &object.message, changed, as_of, was_altered, status }
+impl<'v, T: ?Sized> Observed<'v, T> {
+    fn new(entry: &'v StoredObject, as_of: Time, status: &'v T) -> Observed<'v, T> {
+        let StoredObject { object, changed, was_altered, .. } = entry;
+        Observed {
+            id: &object.id,
+            created: object.created,
+            message: &object.message,
+            changed: *changed,
+            as_of,
+            was_altered: *was_altered,
+            status,
+        }
     }
 }
 
 /// A workload and its pods. Either may be all that is known of it.
 #[derive(Default)]
-pub struct Group<'v> {
-    pub workload: Option<Seen<'v, Workload>>,
+pub struct WorkloadGroup<'v> {
+    pub workload: Option<Observed<'v, Workload>>,
     /// Those that are meant to run.
-    pub pods: Vec<Seen<'v, Pod>>,
+    pub pods: Vec<Observed<'v, Pod>>,
     /// The nodes of those that are being deleted, or have ended.
     pub left_nodes: Vec<&'v str>,
 }
 
-impl<'v> Group<'v> {
+impl<'v> WorkloadGroup<'v> {
     /// That of its template, and those of its pods.
     pub fn wirings(&self) -> impl Iterator<Item = &'v Wiring> + Clone + use<'_, 'v> {
         let template = self.workload.iter().map(|workload| &workload.status.template);
@@ -80,14 +87,14 @@ impl<'v> Group<'v> {
 
 #[derive(Default)]
 pub struct Survey<'v> {
-    pub nodes: BTreeMap<&'v str, Seen<'v, Node>>,
-    pub groups: BTreeMap<Key<'v>, Group<'v>>,
-    pub services: BTreeMap<Key<'v>, Seen<'v, Service>>,
+    pub nodes: BTreeMap<&'v str, Observed<'v, Node>>,
+    pub groups: BTreeMap<Key<'v>, WorkloadGroup<'v>>,
+    pub services: BTreeMap<Key<'v>, Observed<'v, Service>>,
     /// The Services that have an endpoint which is ready.
     pub served: BTreeSet<Key<'v>>,
-    pub quotas: Vec<Seen<'v, [Allowance]>>,
-    pub claims: BTreeMap<Key<'v>, Seen<'v, Claim>>,
-    warnings: BTreeMap<Key<'v>, Vec<Seen<'v, Warning>>>,
+    pub quotas: Vec<Observed<'v, [QuotaLine]>>,
+    pub claims: BTreeMap<Key<'v>, Observed<'v, Claim>>,
+    warnings: BTreeMap<Key<'v>, Vec<Observed<'v, Warning>>>,
 }
 
 pub fn in_namespace<'m, 'v, T>(
@@ -98,30 +105,31 @@ pub fn in_namespace<'m, 'v, T>(
 }
 
 impl<'v> Survey<'v> {
-    pub fn of(view: &'v View) -> Survey<'v> {
+    pub fn of(view: &'v ClusterView) -> Survey<'v> {
         let mut survey = Survey::default();
         for (entry, as_of) in view.entries() {
             let (namespace, name) = (entry.object.id.namespace.as_str(), entry.object.id.name.as_str());
             match &entry.object.status {
                 Status::Workload(it) => {
-                    survey.groups.entry((namespace, name)).or_default().workload = Some(Seen::new(entry, as_of, it));
+                    survey.groups.entry((namespace, name)).or_default().workload =
+                        Some(Observed::new(entry, as_of, it));
                 }
                 Status::Pod(it) => {
                     let group = survey.groups.entry((namespace, &it.workload)).or_default();
                     match it.phase {
-                        PodPhase::Pending | PodPhase::Running => group.pods.push(Seen::new(entry, as_of, it)),
+                        PodPhase::Pending | PodPhase::Running => group.pods.push(Observed::new(entry, as_of, it)),
                         PodPhase::Ended => group.left_nodes.push(&it.node),
                         PodPhase::Gated => {}
                     }
                 }
-                Status::Node(it) => _ = survey.nodes.insert(name, Seen::new(entry, as_of, it)),
-                Status::Service(it) => _ = survey.services.insert((namespace, name), Seen::new(entry, as_of, it)),
+                Status::Node(it) => _ = survey.nodes.insert(name, Observed::new(entry, as_of, it)),
+                Status::Service(it) => _ = survey.services.insert((namespace, name), Observed::new(entry, as_of, it)),
                 Status::Endpoints { service, ready: 1.. } => _ = survey.served.insert((namespace, service)),
                 Status::Endpoints { .. } => {}
-                Status::Quota(it) => survey.quotas.push(Seen::new(entry, as_of, it)),
-                Status::Claim(it) => _ = survey.claims.insert((namespace, name), Seen::new(entry, as_of, it)),
+                Status::Quota(it) => survey.quotas.push(Observed::new(entry, as_of, it)),
+                Status::Claim(it) => _ = survey.claims.insert((namespace, name), Observed::new(entry, as_of, it)),
                 Status::Warning(it) => {
-                    survey.warnings.entry((namespace, &it.about)).or_default().push(Seen::new(entry, as_of, it));
+                    survey.warnings.entry((namespace, &it.about)).or_default().push(Observed::new(entry, as_of, it));
                 }
             }
         }
@@ -129,13 +137,17 @@ impl<'v> Survey<'v> {
     }
 
     /// The latest about an object that is wanted.
-    pub fn warning(&self, about: Key<'v>, is_wanted: impl Fn(&Seen<Warning>) -> bool) -> Option<&Seen<'v, Warning>> {
+    pub fn warning(
+        &self,
+        about: Key<'v>,
+        is_wanted: impl Fn(&Observed<Warning>) -> bool,
+    ) -> Option<&Observed<'v, Warning>> {
         self.warnings.get(&about)?.iter().filter(|warning| is_wanted(warning)).max_by_key(|warning| warning.last)
     }
 
     /// A quota that allows no more of a resource whose name has one of these endings.
-    pub fn full_quota(&self, namespace: &str, endings: &[&str]) -> Option<(&Seen<'v, [Allowance]>, &'v Allowance)> {
-        let is_full = |line: &&Allowance| {
+    pub fn full_quota(&self, namespace: &str, endings: &[&str]) -> Option<(&Observed<'v, [QuotaLine]>, &'v QuotaLine)> {
+        let is_full = |line: &&QuotaLine| {
             endings.iter().any(|ending| line.resource.ends_with(ending)) && excess(line).is_some_and(|it| it >= 0.0)
         };
         let mut quotas = self.quotas.iter().filter(|quota| quota.id.namespace == namespace);
@@ -144,7 +156,7 @@ impl<'v> Survey<'v> {
 }
 
 /// By how much more is used than is allowed.
-pub fn excess(line: &Allowance) -> Option<f64> {
+pub fn excess(line: &QuotaLine) -> Option<f64> {
     let amount = |text: &str| quantity::read(&text.into());
     Some(amount(&line.used)? - amount(&line.hard)?)
 }

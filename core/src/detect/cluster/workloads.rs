@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use super::faults::Fault;
-use super::pods::{Ailment, Trouble};
+use super::faults::DetectedFault;
+use super::pods::{PodProblem, ProblemKind};
 use super::scheduling;
-use super::survey::{Group, Key, Seen, Survey, excess};
+use super::survey::{Key, Observed, Survey, WorkloadGroup, excess};
 use crate::domain::{Cause, Certainty, ClusterFault, ObjectKind, SuspectKind};
 use crate::signal::Time;
 use crate::system::cluster::Scope;
-use crate::system::cluster::objects::{Allowance, Owner, Pod, Workload};
+use crate::system::cluster::objects::{Owner, Pod, QuotaLine, Workload};
 
 /// A rollout may wait for the quota that its old pods give back.
 const REFUSED_FOR: Duration = Duration::from_secs(60);
@@ -28,12 +28,12 @@ impl Workload {
 }
 
 /// A pod that was seen before its workload was last seen to be whole may be gone since.
-pub fn pods_in_doubt<'s, 'v>(group: &'s Group<'v>) -> impl Iterator<Item = &'s Seen<'v, Pod>> {
+pub fn pods_in_doubt<'s, 'v>(group: &'s WorkloadGroup<'v>) -> impl Iterator<Item = &'s Observed<'v, Pod>> {
     let whole_since = group.workload.as_ref().filter(|it| it.is_complete()).map(|it| it.changed).unwrap_or_default();
     group.pods.iter().filter(move |pod| pod.as_of >= whole_since)
 }
 
-pub fn blank(key: Key, group: &Group) -> Fault {
+pub fn blank(key: Key, group: &WorkloadGroup) -> DetectedFault {
     let shown = ClusterFault {
         culprit: key.1.into(),
         namespace: key.0.into(),
@@ -42,12 +42,25 @@ pub fn blank(key: Key, group: &Group) -> Fault {
         is_of_pods: true,
         ..ClusterFault::default()
     };
-    let kind = group.workload.as_ref().filter(|_| group.pods.is_empty()).map_or(ObjectKind::Pod, |it| it.id.kind);
-    Fault { shown, as_of: group.as_of(), scope: Scope { namespace: key.0.into(), kind }, ..Fault::default() }
+    let kind = match &group.workload {
+        Some(workload) if group.pods.is_empty() => workload.id.kind,
+        _ => ObjectKind::Pod,
+    };
+    DetectedFault {
+        shown,
+        as_of: group.as_of(),
+        scope: Scope { namespace: key.0.into(), kind },
+        ..DetectedFault::default()
+    }
 }
 
-pub fn fault<'v>(key: Key<'v>, group: &Group<'v>, troubles: &[Trouble<'_, 'v>], survey: &Survey<'v>) -> Option<Fault> {
-    let of_pods = of_pods(key, group, troubles, survey);
+pub fn fault<'v>(
+    key: Key<'v>,
+    group: &WorkloadGroup<'v>,
+    problems: &[PodProblem<'_, 'v>],
+    survey: &Survey<'v>,
+) -> Option<DetectedFault> {
+    let of_pods = of_pods(key, group, problems, survey);
     let is_plain = of_pods.as_ref().is_some_and(|fault| fault.shown.certainty == Certainty::Plain);
     match group.workload.as_ref().filter(|workload| !workload.is_complete()) {
         Some(workload) if !is_plain => {
@@ -61,54 +74,61 @@ pub fn fault<'v>(key: Key<'v>, group: &Group<'v>, troubles: &[Trouble<'_, 'v>], 
 }
 
 /// Past its own deadline, a rollout's pods have had their time.
-fn holding_up(mut fault: Fault, workload: &Workload) -> Fault {
+fn holding_up(mut fault: DetectedFault, workload: &Workload) -> DetectedFault {
     if let Some((due, stuck_since)) = fault.due.zip(workload.stuck_since) {
-        (fault.due, fault.shown.certainty) = (Some(due.min(stuck_since)), Certainty::Plain);
+        fault.due = Some(due.min(stuck_since));
+        fault.shown.certainty = Certainty::Plain;
         fault.shown.summary += " Its rollout is stuck: the condition Progressing is ProgressDeadlineExceeded.";
     }
     fault
 }
 
-fn of_pods<'v>(key: Key<'v>, group: &Group<'v>, troubles: &[Trouble<'_, 'v>], survey: &Survey<'v>) -> Option<Fault> {
-    let chief = troubles.iter().min_by_key(|it| (std::cmp::Reverse(it.certainty()), it.ailment, it.since))?;
-    let (pod, alike) = (chief.pod, troubles.iter().filter(|other| other.ailment == chief.ailment).count());
+fn of_pods<'v>(
+    key: Key<'v>,
+    group: &WorkloadGroup<'v>,
+    problems: &[PodProblem<'_, 'v>],
+    survey: &Survey<'v>,
+) -> Option<DetectedFault> {
+    let chief = problems.iter().min_by_key(|it| (std::cmp::Reverse(it.certainty()), it.kind, it.since))?;
+    let pod = chief.pod;
+    let alike = problems.iter().filter(|other| other.kind == chief.kind).count();
     let claim = pod.needs.as_ref().and_then(|needs| scheduling::lacking_claim(pod, needs, survey));
     if let Some((name, false)) = claim
         && let Some(full) = survey.full_quota(key.0, &["persistentvolumeclaims", "storage"])
     {
         let fault = of_quota(key, &format!("lacks the claim {name}"), &full_text(full), chief.since, survey);
-        return Some(Fault { due: chief.due, ..fault });
+        return Some(DetectedFault { due: chief.due, ..fault });
     }
-    let is_well = |other: &&Seen<Pod>| other.is_ready && troubles.iter().all(|it| it.pod.id != other.id);
+    let is_well = |other: &&Observed<Pod>| other.is_ready && problems.iter().all(|it| it.pod.id != other.id);
     let has_well_peers = group.pods.iter().filter(is_well).any(|other| other.revision == pod.revision);
     let is_new = !has_well_peers && group.pods.iter().any(|it| it.revision != pod.revision && it.created < pod.created);
     // Nobody waits for a pod that a person started by hand, and a Job may queue for its turn.
     let is_awaited = match pod.owner {
         Owner::Nobody => false,
-        Owner::Job => matches!(chief.ailment, Ailment::Image | Ailment::Configuration | Ailment::Volume),
+        Owner::Job => matches!(chief.kind, ProblemKind::Image | ProblemKind::Configuration | ProblemKind::Volume),
         _ => true,
     };
     let pods = if is_new { "new pods" } else { "pods" };
-    let brief = format!("{alike} of {} {pods} {}", group.wanted().max(alike as u32), chief.ailment.brief());
+    let brief = format!("{alike} of {} {pods} {}", group.wanted().max(alike as u32), chief.kind.brief());
     let blank = blank(key, group);
     let shown = ClusterFault {
-        cause: if is_new && chief.ailment != Ailment::NoScheduler { Cause::Change } else { chief.ailment.cause() },
+        cause: if is_new && chief.kind != ProblemKind::NoScheduler { Cause::Change } else { chief.kind.cause() },
         certainty: chief.certainty().min(if is_awaited { Certainty::Plain } else { Certainty::Likely }),
         summary: format!("{}: {brief}. In {}, {}.", blank.shown.object, pod.id.name, chief.detail),
         brief,
         since: chief.since,
         is_outage: blank.shown.is_outage && pod.owner != Owner::Job,
-        instance: (troubles.len() == 1 && has_well_peers && chief.ailment == Ailment::NoLongerReady)
+        instance: (problems.len() == 1 && has_well_peers && chief.kind == ProblemKind::NoLongerReady)
             .then(|| pod.id.name.clone()),
         ..blank.shown
     };
-    let due = troubles.iter().filter_map(|trouble| trouble.due).min().filter(|_| is_awaited);
-    let oldest_pod = troubles.iter().filter(|other| other.ailment == chief.ailment).map(|it| it.pod.created).min();
-    Some(Fault { shown, due, oldest_pod, ..blank })
+    let due = if is_awaited { problems.iter().filter_map(|problem| problem.due).min() } else { None };
+    let oldest_pod = problems.iter().filter(|other| other.kind == chief.kind).map(|it| it.pod.created).min();
+    Some(DetectedFault { shown, due, oldest_pod, ..blank })
 }
 
 /// Since when admission has turned its pods down, and with what words.
-fn refusal<'v>(key: Key<'v>, group: &Group<'v>, survey: &Survey<'v>) -> Option<(Time, &'v str)> {
+fn refusal<'v>(key: Key<'v>, group: &WorkloadGroup<'v>, survey: &Survey<'v>) -> Option<(Time, &'v str)> {
     let workload = group.workload.as_ref().filter(|workload| workload.lacks_pods())?;
     let newest_pod = group.pods.iter().map(|pod| pod.created).max().unwrap_or_default();
     let warning = survey.warning(key, |warning| {
@@ -121,13 +141,18 @@ fn refusal<'v>(key: Key<'v>, group: &Group<'v>, survey: &Survey<'v>) -> Option<(
 }
 
 /// The Service of the admission webhook that does not answer for its pods.
-pub fn failing_webhook<'v>(key: Key<'v>, group: &Group<'v>, survey: &Survey<'v>) -> Option<Key<'v>> {
+pub fn failing_webhook<'v>(key: Key<'v>, group: &WorkloadGroup<'v>, survey: &Survey<'v>) -> Option<Key<'v>> {
     let (_, call) = refusal(key, group, survey)?.1.split_once("failed calling webhook")?;
     let (host, _) = call.split_once("https://")?.1.split_once(".svc")?;
     host.split_once('.').map(|(name, namespace)| (namespace, name))
 }
 
-fn refused<'v>(key: Key<'v>, group: &Group<'v>, workload: &Seen<'v, Workload>, survey: &Survey<'v>) -> Option<Fault> {
+fn refused<'v>(
+    key: Key<'v>,
+    group: &WorkloadGroup<'v>,
+    workload: &Observed<'v, Workload>,
+    survey: &Survey<'v>,
+) -> Option<DetectedFault> {
     let (since, message) = refusal(key, group, survey)?;
     // The name of the pod that it tried differs each time.
     let why = message.split_once("forbidden: ").map_or(message, |(_, why)| why);
@@ -144,18 +169,25 @@ fn refused<'v>(key: Key<'v>, group: &Group<'v>, workload: &Seen<'v, Workload>, s
         since,
         ..blank.shown
     };
-    Some(Fault { shown, due: Some(since + REFUSED_FOR), ..blank })
+    Some(DetectedFault { shown, due: Some(since + REFUSED_FOR), ..blank })
 }
 
 /// No pod says what is wrong, and yet there are too few, or the old ones stay.
-fn short<'v>(key: Key<'v>, group: &Group<'v>, workload: &Seen<'v, Workload>, survey: &Survey<'v>) -> Option<Fault> {
+fn short<'v>(
+    key: Key<'v>,
+    group: &WorkloadGroup<'v>,
+    workload: &Observed<'v, Workload>,
+    survey: &Survey<'v>,
+) -> Option<DetectedFault> {
     let Workload { wanted, ready, updated, .. } = ***workload;
     let is_rolling_out = updated < wanted && updated < workload.existing && !workload.is_held;
     if ready >= wanted && workload.stuck_since.is_none() {
         return None;
     }
     let since = workload.stuck_since.or(workload.unavailable_since).unwrap_or(workload.changed);
-    if let Some(full) = survey.full_quota(key.0, &["pods", "cpu", "memory"]).filter(|_| workload.lacks_pods()) {
+    if workload.lacks_pods()
+        && let Some(full) = survey.full_quota(key.0, &["pods", "cpu", "memory"])
+    {
         return Some(of_quota(key, "cannot create its pods", &full_text(full), since, survey));
     }
     let (brief, field, due) = match workload.stuck_since {
@@ -178,10 +210,10 @@ fn short<'v>(key: Key<'v>, group: &Group<'v>, workload: &Seen<'v, Workload>, sur
         since,
         ..blank.shown
     };
-    Some(Fault { shown, due: Some(due), as_of: workload.as_of, scope: Scope::of(workload.id), ..blank })
+    Some(DetectedFault { shown, due: Some(due), as_of: workload.as_of, scope: Scope::of(workload.id), ..blank })
 }
 
-pub fn full_text((quota, line): (&Seen<[Allowance]>, &Allowance)) -> String {
+pub fn full_text((quota, line): (&Observed<[QuotaLine]>, &QuotaLine)) -> String {
     format!("{} has used {} of its `{}` of {}", quota.id, line.used, line.resource, line.hard)
 }
 
@@ -197,7 +229,7 @@ fn of_namespace(namespace: &str) -> ClusterFault {
 }
 
 /// `victim` `lacks` something, since the namespace has no room for it.
-pub fn of_quota(victim: Key, lacks: &str, why: &str, since: Time, survey: &Survey) -> Fault {
+pub fn of_quota(victim: Key, lacks: &str, why: &str, since: Time, survey: &Survey) -> DetectedFault {
     let of_victim = survey.groups.get(&victim).map(|group| blank(victim, group)).unwrap_or_default();
     let shown = ClusterFault {
         certainty: Certainty::Plain,
@@ -209,13 +241,13 @@ pub fn of_quota(victim: Key, lacks: &str, why: &str, since: Time, survey: &Surve
         since,
         ..of_namespace(victim.0)
     };
-    let mut fault = Fault { shown, due: Some(since + REFUSED_FOR), ..of_victim };
+    let mut fault = DetectedFault { shown, due: Some(since + REFUSED_FOR), ..of_victim };
     fault.add_victim(victim, survey);
     fault
 }
 
 /// A quota that was set under what runs refuses the next thing that is asked for.
-pub fn overdrawn_quotas(survey: &Survey) -> impl Iterator<Item = Fault> {
+pub fn overdrawn_quotas(survey: &Survey) -> impl Iterator<Item = DetectedFault> {
     survey.quotas.iter().filter_map(|quota| {
         let line = quota.iter().find(|line| excess(line).is_some_and(|excess| excess > 0.0))?;
         let shown = ClusterFault {
@@ -225,6 +257,6 @@ pub fn overdrawn_quotas(survey: &Survey) -> impl Iterator<Item = Fault> {
             since: quota.changed,
             ..of_namespace(&quota.id.namespace)
         };
-        Some(Fault { shown, as_of: quota.as_of, scope: Scope::of(quota.id), ..Fault::default() })
+        Some(DetectedFault { shown, as_of: quota.as_of, scope: Scope::of(quota.id), ..DetectedFault::default() })
     })
 }

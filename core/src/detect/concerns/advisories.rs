@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Question;
 use super::probes::Probes;
-use super::raised::{Raised, Sighting};
+use super::raised::{ConcernReport, Raised};
 use super::reviews::{self, Reviewer};
 use crate::domain::{About, Attack, Catalog, Reading, Severity, Standing};
 use crate::signal::{Batch, Record, ServiceId, Time, clip};
@@ -41,7 +41,9 @@ impl Advisories {
         reviewer: &mut Reviewer,
     ) {
         let text = |key: &str| reviews::text(record, key);
-        let (id, package, is_alert) = (text("advisory.id"), text("package"), !text("repository").is_empty());
+        let id = text("advisory.id");
+        let package = text("package");
+        let is_alert = !text("repository").is_empty();
         // An alert that names no package is from code scanning.
         if id.is_empty() || (is_alert && package.is_empty()) {
             return;
@@ -49,8 +51,8 @@ impl Advisories {
         let users = catalog.iter().filter(|(_, service)| !is_alert && service.packages.contains(&package));
         let own = Some(batch.service).filter(|name| catalog.contains_key(*name) || reviewer.has_heard(name));
         let names: BTreeSet<&str> = users.map(|(name, _)| name.as_str()).chain(own).collect();
-        let (time, severity) =
-            (record.time.min(reviewer.now), text("severity").parse::<Severity>().unwrap_or_default());
+        let time = record.time.min(reviewer.now);
+        let severity = text("severity").parse::<Severity>().unwrap_or_default();
         let is_open = matches!(text("state").as_str(), "open" | "");
         for name in names {
             let key = (name.to_string(), id.clone());
@@ -60,13 +62,15 @@ impl Advisories {
             }
             let is_news = self.0.get(&key).is_none_or(|old| old.closed_at.is_some() && is_alert && time > old.time);
             if may_open && is_news && severity >= Severity::High {
-                let (place, attack) =
-                    (reviewer.place_of(name, batch.environment), Attack::of_advisory(&text("cwe"), record.body));
+                let place = reviewer.place_of(name, batch.environment);
+                let attack = Attack::of_advisory(&text("cwe"), record.body);
                 let headline = clip(record.body.lines().next().unwrap_or_default(), 400);
                 let summary = if headline.contains(&id) { headline.to_string() } else { format!("{id}: {headline}") };
-                let (about, now, mut raised) = (About::Advisory { id: id.clone(), attack }, reviewer.now, None);
-                let sighting = Sighting { about, summary, severity, since: now, seen_at: now };
-                Raised::tell(&mut raised, sighting, &mut reviewer.reporter(&place));
+                let about = About::Advisory { id: id.clone(), attack };
+                let now = reviewer.now;
+                let mut raised = None;
+                let report = ConcernReport { about, summary, severity, since: now, seen_at: now };
+                Raised::raise(&mut raised, report, &mut reviewer.reporter(&place));
                 self.keep(key, Advisory { place, attack, time, closed_at: None, raised });
             }
         }
@@ -74,7 +78,8 @@ impl Advisories {
 
     fn close(&mut self, key: &(String, String), time: Time, reviewer: &mut Reviewer) {
         if let Some(advisory) = self.0.get_mut(key).filter(|it| it.closed_at.is_none()) {
-            (advisory.time, advisory.closed_at) = (time, Some(reviewer.now));
+            advisory.time = time;
+            advisory.closed_at = Some(reviewer.now);
             Raised::clear(&mut advisory.raised, &mut reviewer.reporter(&advisory.place));
         }
     }
@@ -95,7 +100,7 @@ impl Advisories {
 
     pub fn read(&self, question: &Question, probes: Option<&Probes>) -> Option<Reading> {
         let advisory = self.0.get(&(question.condition.service.name.clone(), question.condition.group.clone()))?;
-        let Some(attack) = advisory.attack.filter(|_| advisory.closed_at.is_none()) else {
+        let (Some(attack), None) = (advisory.attack, advisory.closed_at) else {
             return Some(question.state(advisory.closed_at.is_none(), advisory.closed_at, CLEARING_DELAY));
         };
         let got_through_at = probes.map_or(Time::UNSET, |probes| probes.got_through_at(attack));

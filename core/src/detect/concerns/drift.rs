@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Question;
-use super::raised::{Raised, Sighting};
+use super::raised::{ConcernReport, Raised};
 use crate::detect::Reporter;
 use crate::domain::{About, Reading, Severity, Standing};
 use crate::signal::{Record, Time, clip};
@@ -34,14 +34,16 @@ impl Drift {
     pub fn observe(&mut self, record: &Record, received: Time) {
         let Some(is_adrift) = record.value.map(|value| value > 0.0) else { return };
         if is_adrift != self.is_adrift || self.heard.is_unset() {
-            (self.is_adrift, self.from) = (is_adrift, received);
+            self.is_adrift = is_adrift;
+            self.from = received;
         }
         self.heard = received;
         if is_adrift {
             let text = |key: &str| clip(&record.attributes.text(key).unwrap_or_default(), 500).to_string();
             let changed_at = text("changed_at").parse::<Time>().ok().filter(|time| !time.is_unset());
             self.changed_at = changed_at.map_or(self.from, |time| time.min(self.from));
-            (self.fields, self.differences) = (text("fields"), text("differences"));
+            self.fields = text("fields");
+            self.differences = text("differences");
         }
     }
 
@@ -51,14 +53,14 @@ impl Drift {
         } else if reporter.now.since(self.from) >= PACE {
             let fields = self.fields.split(',').map(str::trim).filter(|field| !field.is_empty()).map(String::from);
             let what = if self.differences.is_empty() { &self.fields } else { &self.differences };
-            let sighting = Sighting {
+            let report = ConcernReport {
                 about: About::Drift { fields: fields.collect() },
                 summary: format!("it is not as declared: {what}"),
                 severity: Severity::High,
                 since: self.changed_at,
                 seen_at: self.heard,
             };
-            Raised::tell(&mut self.raised, sighting, reporter);
+            Raised::raise(&mut self.raised, report, reporter);
         }
     }
 
@@ -72,18 +74,21 @@ impl Drift {
     }
 
     pub fn read(&self, question: &Question) -> Reading {
-        let (check, silent) = (question.check, question.now.since(self.heard) > SILENT_AFTER);
+        let check = question.check;
+        let silent = question.now.since(self.heard) > SILENT_AFTER;
         let last_sample = Some(self.heard).filter(|heard| *heard > check.since);
-        let standing = match self.is_adrift {
-            true if !silent => Standing::Firing,
-            false if self.heard > check.fault_at => Standing::Clear,
-            _ => Standing::Unknown,
+        let standing = if self.is_adrift && !silent {
+            Standing::Firing
+        } else if !self.is_adrift && self.heard > check.fault_at {
+            Standing::Clear
+        } else {
+            Standing::Unknown
         };
         Reading {
             standing,
             value: Some(f64::from(u8::from(self.is_adrift))),
             last_sample,
-            healthy_since: last_sample.filter(|_| !self.is_adrift).map(|_| self.from.max(check.since)),
+            healthy_since: (last_sample.is_some() && !self.is_adrift).then(|| self.from.max(check.since)),
             silent,
             ..Reading::blank(question.condition, PACE)
         }

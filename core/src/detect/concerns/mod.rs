@@ -21,12 +21,12 @@ use crate::signal::{Record, Time};
 use crate::system::Cadence;
 use crate::system::Parts;
 use drift::Drift;
-pub use raised::{Raised, Sighting};
-use request::Request;
+pub use raised::{ConcernReport, Raised};
+use request::ServedRequest;
 pub use reviews::Reviews;
 use traffic::Traffic;
 pub use usage::usage_kept;
-use usage::{Meter, Sizing};
+use usage::{Sizing, UsageMetric};
 
 const MAX_WITH_TRAFFIC: usize = 1000;
 const MAX_WITH_USAGE: usize = 2000;
@@ -67,7 +67,7 @@ pub struct Concerns {
     sizing: Option<Box<Sizing>>,
 }
 
-fn made<'p, T: Default>(part: &'p mut Option<Box<T>>, room: &mut Budget) -> Option<&'p mut T> {
+fn get_or_create<'p, T: Default>(part: &'p mut Option<Box<T>>, room: &mut Budget) -> Option<&'p mut T> {
     // Each holds one or none, so nobody is smaller than the largest.
     if part.is_none() && room.take(1) {
         *part = Some(Box::default());
@@ -78,8 +78,8 @@ fn made<'p, T: Default>(part: &'p mut Option<Box<T>>, room: &mut Budget) -> Opti
 impl Concerns {
     #[inline]
     pub(super) fn observe_request(&mut self, parts: &Parts, record: &Record, received: Time, shared: &mut SharedRoom) {
-        if let Some(request) = Request::of(parts, record.time.min(received), &mut shared.target)
-            && let Some(traffic) = made(&mut self.traffic, &mut shared.traffic)
+        if let Some(request) = ServedRequest::of(parts, record.time.min(received), &mut shared.target)
+            && let Some(traffic) = get_or_create(&mut self.traffic, &mut shared.traffic)
         {
             traffic.observe(&request, received);
         }
@@ -94,24 +94,29 @@ impl Concerns {
         is_fresh: bool,
         shared: &mut SharedRoom,
     ) -> bool {
-        match record.name {
-            drift::GAUGE if is_fresh => self.drift.get_or_insert_default().observe(record, pass.batch.received),
-            _ => {
-                if let Some(meter) = Meter::of(record) {
-                    if let Some(sizing) = made(&mut self.sizing, &mut shared.usage) {
-                        sizing.observe(meter, pass, record, is_fresh);
-                    }
-                    return meter.is_request;
-                }
+        if record.name == drift::GAUGE {
+            if is_fresh {
+                self.drift.get_or_insert_default().observe(record, pass.batch.received);
             }
+            return true;
         }
-        record.name == drift::GAUGE
+        let Some(metric) = UsageMetric::of(record) else { return false };
+        if let Some(sizing) = get_or_create(&mut self.sizing, &mut shared.usage) {
+            sizing.observe(metric, pass, record, is_fresh);
+        }
+        metric.is_request
     }
 
     pub fn judge(&mut self, heard: &Cadence, reporter: &mut Reporter) {
-        self.drift.iter_mut().for_each(|drift| drift.judge(reporter));
-        self.traffic.iter_mut().for_each(|traffic| traffic.judge(heard, reporter));
-        self.sizing.iter_mut().for_each(|sizing| sizing.judge(reporter));
+        if let Some(drift) = &mut self.drift {
+            drift.judge(reporter);
+        }
+        if let Some(traffic) = &mut self.traffic {
+            traffic.judge(heard, reporter);
+        }
+        if let Some(sizing) = &mut self.sizing {
+            sizing.judge(reporter);
+        }
     }
 
     pub fn prune(&mut self, reporter: &mut Reporter) {

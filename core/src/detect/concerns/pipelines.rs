@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Question;
-use super::raised::{Raised, Sighting};
+use super::raised::{ConcernReport, Raised};
 use super::reviews::{Reviewer, is_production, text};
 use crate::domain::{About, Reading, Severity, number_text};
 use crate::signal::{Batch, Level, Record, ServiceId, Time, clip};
@@ -60,7 +60,9 @@ impl Pipeline {
             || list(record, "deploys_to").iter().any(|environment| is_production(environment));
         self.coverage = text(record, "coverage").parse::<f64>().ok().filter(|it| it.is_finite()).or(self.coverage);
         self.name = text(record, "pipeline.name");
-        list(record, "failed_jobs").iter().for_each(|job| self.fail(job));
+        for job in list(record, "failed_jobs") {
+            self.fail(&job);
+        }
     }
 
     fn take_job(&mut self, record: &Record) {
@@ -95,11 +97,11 @@ impl Pipeline {
         reasons
     }
 
-    fn sighting(&self, repository: &str, id: u64, reasons: Vec<(f64, String)>, now: Time) -> Sighting {
+    fn report(&self, repository: &str, id: u64, reasons: Vec<(f64, String)>, now: Time) -> ConcernReport {
         let risk = reasons.iter().map(|reason| reason.0.min(MOST_FOR_A_REASON)).sum::<f64>().min(100.0).round() as u8;
         let reasons: Vec<String> = reasons.into_iter().map(|reason| reason.1).collect();
         let why = reasons.join("; ");
-        Sighting {
+        ConcernReport {
             about: About::Pipeline { source: self.source.clone(), repository: repository.into(), id, risk, reasons },
             summary: format!("pipeline {id} of {repository} is headed for production with risk {risk}: {why}"),
             severity: if risk >= HIGH_RISK { Severity::High } else { Severity::Medium },
@@ -111,15 +113,16 @@ impl Pipeline {
 
 impl Pipelines {
     pub(super) fn observe(&mut self, batch: &Batch, record: &Record, reviewer: &mut Reviewer) {
-        let (repository, commit, now) = (text(record, "repository"), text(record, "commit"), reviewer.now);
+        let repository = text(record, "repository");
+        let commit = text(record, "commit");
+        let now = reviewer.now;
         // A running pipeline's time is when it began, so only a far greater age than usual is too old.
         if repository.is_empty() || now.since(record.time) > FORGET_AFTER {
             return;
         }
         let deploys_to_production = record.name != "pipeline" && is_production(batch.environment);
-        if record.name == "deploy" {
-            let of_commit = self.all.iter_mut().filter(|(key, it)| key.1 == repository && it.commit == commit);
-            for (_, pipeline) in of_commit.filter(|_| deploys_to_production && !commit.is_empty()) {
+        if record.name == "deploy" && deploys_to_production && !commit.is_empty() {
+            for (_, pipeline) in self.all.iter_mut().filter(|(key, it)| key.1 == repository && it.commit == commit) {
                 pipeline.is_for_production = true;
             }
         }
@@ -134,7 +137,9 @@ impl Pipelines {
             let environment = if record.name == "pipeline" { batch.environment } else { "" };
             pipeline.place = reviewer.place_of(batch.service, environment);
         }
-        (pipeline.source, pipeline.commit, pipeline.heard) = (batch.source.into(), commit, now);
+        pipeline.source = batch.source.into();
+        pipeline.commit = commit;
+        pipeline.heard = now;
         pipeline.is_for_production |= deploys_to_production;
         match record.name {
             "pipeline" => pipeline.take_status(record, now),
@@ -142,7 +147,10 @@ impl Pipelines {
             _ => {}
         }
         let is_standard = text(record, "status") == "success" && text(record, "default_branch") == "true";
-        if let Some(coverage) = pipeline.coverage.filter(|_| is_standard && record.name == "pipeline") {
+        if is_standard
+            && record.name == "pipeline"
+            && let Some(coverage) = pipeline.coverage
+        {
             let workflow = (repository, pipeline.name.clone());
             let has_room = self.baselines.len() < MAX_PIPELINES;
             if self.baselines.get(&workflow).map_or(has_room, |(known, _)| id >= *known) {
@@ -171,8 +179,8 @@ impl Pipelines {
             if reasons.is_empty() {
                 Raised::clear(&mut pipeline.raised, &mut reviewer.reporter(&pipeline.place));
             } else {
-                let sighting = pipeline.sighting(repository, *id, reasons, reviewer.now);
-                Raised::tell(&mut pipeline.raised, sighting, &mut reviewer.reporter(&pipeline.place));
+                let report = pipeline.report(repository, *id, reasons, reviewer.now);
+                Raised::raise(&mut pipeline.raised, report, &mut reviewer.reporter(&pipeline.place));
             }
             is_recent
         });

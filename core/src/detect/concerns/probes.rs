@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Question;
-use super::raised::{Raised, Sighting};
-use super::request::Request;
+use super::raised::{ConcernReport, Raised};
+use super::request::ServedRequest;
 use crate::detect::Reporter;
 use crate::domain::{About, Attack, Reading, Severity};
 use crate::signal::{Time, clip};
@@ -46,7 +46,7 @@ impl Probing {
 pub struct Probes(BTreeMap<Attack, Probing>);
 
 impl Probes {
-    pub fn observe(&mut self, attack: Attack, request: &Request, received: Time) {
+    pub fn observe(&mut self, attack: Attack, request: &ServedRequest, received: Time) {
         let probing = self.0.entry(attack).or_default();
         if !request.is_blocked() && request.status != 400 {
             probing.got_through_at = received;
@@ -72,14 +72,14 @@ impl Probes {
                 Raised::clear(&mut probing.raised, reporter);
                 continue;
             }
-            let sighting = Sighting {
+            let report = ConcernReport {
                 about: About::Probes { attack: *attack },
                 summary: probing.summary.clone(),
                 severity: Severity::High,
                 since: probing.answered.front().copied().unwrap_or(probing.answered_at),
                 seen_at: probing.answered_at,
             };
-            Raised::tell(&mut probing.raised, sighting, reporter);
+            Raised::raise(&mut probing.raised, report, reporter);
         }
     }
 

@@ -20,7 +20,7 @@ const SCORE_OF_A_REASON: f64 = 7.0;
 const LEAST_GAP: Duration = Duration::from_secs(15);
 
 /// What a detector sees now.
-pub struct Sighting {
+pub struct ConcernReport {
     pub about: About,
     pub summary: String,
     pub severity: Severity,
@@ -49,18 +49,20 @@ fn reminder_pause(kind: ConcernKind) -> Duration {
 
 impl Raised {
     /// It is told again only on new evidence, so that what a fix has stopped does not seem to come back.
-    pub fn tell(slot: &mut Option<Raised>, sighting: Sighting, reporter: &mut Reporter) {
-        let Sighting { about, summary, severity, since, seen_at } = sighting;
+    pub fn raise(slot: &mut Option<Raised>, report: ConcernReport, reporter: &mut Reporter) {
+        let ConcernReport { about, summary, severity, since, seen_at } = report;
         if !reporter.settings.anomalies.looks_for(about.kind(), reporter.service) {
             return Raised::clear(slot, reporter);
         }
-        let (now, known) = (reporter.now, slot.take());
+        let now = reporter.now;
+        let known = slot.take();
         let is_due = |known: &Raised| seen_at > known.told && now.since(known.told) >= reminder_pause(about.kind());
         let is_news = known.as_ref().is_none_or(is_due);
         let (since, told) = known.as_ref().map_or((since, now), |it| (it.since, if is_news { now } else { it.told }));
         let raised = slot.insert(Raised { about, summary, since, told });
         if is_news {
-            let (is_new, summary) = (known.is_none(), raised.summary.clone());
+            let is_new = known.is_none();
+            let summary = raised.summary.clone();
             let since = if is_new { since } else { seen_at };
             let finding = Finding { since, severity, summary, is_new, ..raised.finding(true, reporter) };
             reporter.out.push(finding);
@@ -68,17 +70,21 @@ impl Raised {
     }
 
     pub fn clear(slot: &mut Option<Raised>, reporter: &mut Reporter) {
-        let finding = slot.take().map(|raised| raised.finding(false, reporter));
-        reporter.out.extend(finding);
+        if let Some(raised) = slot.take() {
+            let finding = raised.finding(false, reporter);
+            reporter.out.push(finding);
+        }
     }
 
     fn finding(&self, firing: bool, reporter: &Reporter) -> Finding {
         let condition = self.about.condition(reporter.service);
         let cooldown = if self.about == About::Waste { WASTE_COOLDOWN } else { COOLDOWN };
-        let score = match self.about.kind().explains_harm() {
-            _ if !firing || condition.origin != Origin::Anomaly => 0.0,
-            true => SCORE_OF_A_REASON,
-            false => SCORE,
+        let score = if !firing || condition.origin != Origin::Anomaly {
+            0.0
+        } else if self.about.kind().explains_harm() {
+            SCORE_OF_A_REASON
+        } else {
+            SCORE
         };
         let seen_cause = self.about.kind().explains_harm().then(|| self.about.cause());
         Finding {
@@ -102,12 +108,15 @@ impl Question<'_> {
     /// For bad requests that last got through at `last_bad`, having come `gap` apart. Their absence
     /// counts only while the service is heard.
     pub fn absence(&self, is_raised: bool, last_bad: Time, gap: Duration) -> Reading {
-        let (heard, check) = (self.heard, self.check);
+        let heard = self.heard;
+        let check = self.check;
         let last_sample = Some(heard.last).filter(|last| *last > check.since);
-        let standing = match is_raised {
-            true if !heard.is_stale(self.now) => Standing::Firing,
-            false if heard.last > check.fault_at => Standing::Clear,
-            _ => Standing::Unknown,
+        let standing = if is_raised && !heard.is_stale(self.now) {
+            Standing::Firing
+        } else if !is_raised && heard.last > check.fault_at {
+            Standing::Clear
+        } else {
+            Standing::Unknown
         };
         Reading {
             standing,

@@ -59,7 +59,9 @@ impl Rate {
     /// Takes the last minute away, from itself and from the `whole` that it is a part of.
     pub fn split_off(&mut self, whole: &mut Rate) -> Rate {
         let recent = std::mem::take(&mut self.recent);
-        whole.recent.iter_mut().zip(recent).for_each(|(all, own)| *all = all.saturating_sub(own));
+        for (all, own) in whole.recent.iter_mut().zip(recent) {
+            *all = all.saturating_sub(own);
+        }
         Rate { recent, newest: self.newest, past: 0.0 }
     }
 }

@@ -11,7 +11,7 @@ const MAX_TARGET_BYTES: usize = 8192;
 const MAX_KEPT_TARGET_BYTES: usize = 1024;
 const MAX_KEPT_BYTES: usize = 160;
 
-pub struct Request<'a> {
+pub struct ServedRequest<'a> {
     pub time: Time,
     pub status: u16,
     /// The path and the query.
@@ -21,12 +21,15 @@ pub struct Request<'a> {
     parts: &'a Parts<'a>,
 }
 
-impl<'a> Request<'a> {
+impl<'a> ServedRequest<'a> {
     /// `joined` is where a path and its query are put together.
     #[inline]
-    pub fn of(parts: &'a Parts<'a>, time: Time, joined: &'a mut String) -> Option<Request<'a>> {
-        let (status, mut target) = (parts.status?, parts.target()?);
-        if let Some(query) = parts.query.text().filter(|_| parts.path.text() == Some(target)) {
+    pub fn of(parts: &'a Parts<'a>, time: Time, joined: &'a mut String) -> Option<ServedRequest<'a>> {
+        let status = parts.status?;
+        let mut target = parts.target()?;
+        if let Some(query) = parts.query.text()
+            && parts.path.text() == Some(target)
+        {
             joined.clear();
             joined.extend([target, "?", query]);
             target = joined;
@@ -34,7 +37,7 @@ impl<'a> Request<'a> {
         let direct = [parts.client, parts.peer_address].into_iter().find_map(|part| public_address(part.text()?));
         // Whatever comes before the last public address, the sender may have written itself.
         let sender = direct.or_else(|| parts.forwarded.text()?.rsplit(',').find_map(public_address));
-        Some(Request { time, status, target: clip(target, MAX_TARGET_BYTES), sender, parts })
+        Some(ServedRequest { time, status, target: clip(target, MAX_TARGET_BYTES), sender, parts })
     }
 }
 
@@ -49,7 +52,7 @@ fn public_address(text: &str) -> Option<IpAddr> {
     (!is_inside && !address.is_loopback() && !address.is_unspecified()).then_some(address)
 }
 
-impl Request<'_> {
+impl ServedRequest<'_> {
     pub fn is_blocked(&self) -> bool {
         matches!(self.status, 403 | 429 | 444)
     }

@@ -7,9 +7,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Question;
-use super::raised::{Raised, Sighting};
+use super::raised::{ConcernReport, Raised};
 use super::rate::{MINUTE, Rate, weight_of};
-use super::request::Request;
+use super::request::ServedRequest;
 use crate::detect::Reporter;
 use crate::domain::{About, Bucket, Reading, Severity, bucket_of, bucket_start, number_text};
 use crate::signal::{Time, clip};
@@ -66,9 +66,11 @@ impl Vote {
         if self.lead == 0 {
             path.clone_into(&mut self.path);
         }
-        (self.lead, self.cast) = (if self.path == path { self.lead + 1 } else { self.lead - 1 }, self.cast + 1);
+        self.lead = if self.path == path { self.lead + 1 } else { self.lead - 1 };
+        self.cast += 1;
         if self.cast >= Self::HALVE_AT {
-            (self.lead, self.cast) = (self.lead / 2, self.cast / 2);
+            self.lead /= 2;
+            self.cast /= 2;
         }
     }
 
@@ -123,11 +125,12 @@ pub struct Surges {
 
 impl Surges {
     /// Returns whether the request is part of a flood.
-    pub fn observe(&mut self, request: &Request, received: Time) -> bool {
+    pub fn observe(&mut self, request: &ServedRequest, received: Time) -> bool {
         if request.is_blocked() || matches!(request.status, 301 | 308 | 404 | 405) {
             return false;
         }
-        let (bucket, prefix) = (bucket_of(request.time), request.sender.map(prefix_of));
+        let bucket = bucket_of(request.time);
+        let prefix = request.sender.map(prefix_of);
         if bucket > self.all.newest() {
             self.begin(bucket);
         }
@@ -161,7 +164,9 @@ impl Surges {
         if self.networks.len() >= MAX_NETWORKS {
             let weight = self.weight().max(1.0);
             let mut networks: Vec<_> = std::mem::take(&mut self.networks).into_iter().collect();
-            networks.iter_mut().for_each(|(_, network)| network.rate.advance(bucket));
+            for (_, network) in &mut networks {
+                network.rate.advance(bucket);
+            }
             let load = |network: &Network| network.rate.last(MINUTE) + network.rate.past / weight;
             networks.sort_by(|a, b| load(&b.1).total_cmp(&load(&a.1)));
             self.networks = networks.into_iter().take(MAX_NETWORKS / 2).collect();
@@ -187,14 +192,20 @@ impl Surges {
         let weight = self.weight();
         let usual = rate.past / weight;
         let stands_out = count >= TIMES_ITS_USUAL * usual && total >= SERVICE_GROWTH * self.all.past / weight;
-        let Some(network) = self.networks.get_mut(&prefix).filter(|_| stands_out) else { return false };
+        if !stands_out {
+            return false;
+        }
+        let Some(network) = self.networks.get_mut(&prefix) else { return false };
         let path = network.vote.winner();
         let place = path.as_ref().map(|path| format!(" to {path}")).unwrap_or_default();
-        let (from, share, before) = (cidr(prefix), 100.0 * count / total, number_text((usual * 10.0).round() / 10.0));
+        let from = cidr(prefix);
+        let share = 100.0 * count / total;
+        let before = number_text((usual * 10.0).round() / 10.0);
         let summary = format!("{from} sent {count} requests{place} in a minute, {share:.0}% of all; usually {before}");
         let buckets = (1..MINUTE).find(|buckets| rate.last(*buckets) >= 0.9 * count).unwrap_or(MINUTE);
         let since = bucket_start(rate.newest().saturating_sub(buckets - 1)).min(time);
-        let (rate, mut seen) = (network.rate.split_off(&mut self.all), Cadence::default());
+        let rate = network.rate.split_off(&mut self.all);
+        let mut seen = Cadence::default();
         seen.hear(received);
         self.floods.insert(prefix, Flood { rate, usual, path, since, summary, seen, raised: None });
         true
@@ -218,9 +229,14 @@ impl Surges {
                 Raised::clear(&mut flood.raised, reporter);
                 return false;
             }
-            let (about, summary) = (flood.about(*prefix), flood.summary.clone());
-            let (severity, since, seen_at) = (Severity::High, flood.since, flood.seen.last);
-            Raised::tell(&mut flood.raised, Sighting { about, summary, severity, since, seen_at }, reporter);
+            let report = ConcernReport {
+                about: flood.about(*prefix),
+                summary: flood.summary.clone(),
+                severity: Severity::High,
+                since: flood.since,
+                seen_at: flood.seen.last,
+            };
+            Raised::raise(&mut flood.raised, report, reporter);
             true
         });
     }

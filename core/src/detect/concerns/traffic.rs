@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::probes::Probes;
 use super::raised::Raised;
-use super::request::Request;
+use super::request::ServedRequest;
 use super::surge::Surges;
 use crate::detect::Reporter;
 use crate::domain::{Attack, HttpRequest};
@@ -24,7 +24,7 @@ struct Sample(VecDeque<HttpRequest>);
 
 impl Sample {
     /// It fills fast, then turns over slowly, so that few requests are ever copied.
-    fn offer(&mut self, request: &Request, size: usize, turnover: Duration) {
+    fn offer(&mut self, request: &ServedRequest, size: usize, turnover: Duration) {
         let pause = match self.0.len() {
             len if len < size / 4 => Duration::ZERO,
             len if len < size => Duration::from_secs(1),
@@ -51,7 +51,7 @@ pub struct Traffic {
 }
 
 impl Traffic {
-    pub fn observe(&mut self, request: &Request, received: Time) {
+    pub fn observe(&mut self, request: &ServedRequest, received: Time) {
         const RECENT: Duration = Duration::from_secs(60);
         self.heard = received;
         let is_flooding = self.surges.observe(request, received);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Question;
-use super::raised::{Raised, Sighting};
+use super::raised::{ConcernReport, Raised};
 use crate::detect::Pass;
 use crate::detect::Reporter;
 use crate::domain::{About, Reading, Severity, Standing, Usage, Use, number_text};
@@ -33,15 +33,15 @@ const SIDECARS: [&str; 3] = ["POD", "istio-proxy", "linkerd-proxy"];
 
 /// What a metric measures.
 #[derive(Clone, Copy)]
-pub struct Meter {
+pub struct UsageMetric {
     is_cpu: bool,
     is_counter: bool,
     pub is_request: bool,
 }
 
-impl Meter {
+impl UsageMetric {
     #[inline]
-    pub fn of(record: &Record) -> Option<Meter> {
+    pub fn of(record: &Record) -> Option<UsageMetric> {
         let (is_cpu, is_counter, is_request) = match record.name {
             "k8s.pod.cpu.usage" | "container.cpu.usage" | "k8s.pod.cpu.utilization" => (true, false, false),
             "container_cpu_usage_seconds_total" | "k8s.pod.cpu.time" | "container.cpu.time" => (true, true, false),
@@ -56,7 +56,7 @@ impl Meter {
             },
             _ => return None,
         };
-        Some(Meter { is_cpu, is_counter, is_request })
+        Some(UsageMetric { is_cpu, is_counter, is_request })
     }
 }
 
@@ -82,7 +82,8 @@ struct Level {
 impl Meters {
     fn level(&self, now: Time) -> Option<Level> {
         let newest = self.0.values().map(|reporter| reporter.heard).max_by_key(|heard| heard.last)?;
-        let (heard, gap) = (newest.last, newest.gap_or_assumed());
+        let heard = newest.last;
+        let gap = newest.gap_or_assumed();
         let is_there = |it: &&Metered| heard.since(it.heard.last) <= it.heard.gap_or_assumed() * 3 / 2;
         let value = self.0.values().filter(is_there).map(|reporter| reporter.value).fold(0.0, f64::max);
         (now.since(heard) <= FRESH_FOR.max(gap * 3)).then_some(Level { value, heard, gap })
@@ -150,29 +151,32 @@ pub struct Sizing {
 }
 
 impl Sizing {
-    pub(super) fn observe(&mut self, meter: Meter, pass: &Pass, record: &Record, is_fresh: bool) {
+    pub(super) fn observe(&mut self, metric: UsageMetric, pass: &Pass, record: &Record, is_fresh: bool) {
         let label = |key: &str| record.attributes.text(key).or_else(|| pass.batch.resource.text(key));
         let container = ["container", "k8s.container.name"].into_iter().find_map(label);
         if container.is_some_and(|name| SIDECARS.contains(&&*name)) {
             return;
         }
-        let resource = if meter.is_cpu { &mut self.cpu } else { &mut self.memory };
-        let reporters = if meter.is_request { &mut resource.requested.0 } else { &mut resource.used.0 };
-        let (id, received) = (series_id(pass.resource_hash, record), pass.batch.received);
+        let resource = if metric.is_cpu { &mut self.cpu } else { &mut self.memory };
+        let reporters = if metric.is_request { &mut resource.requested.0 } else { &mut resource.used.0 };
+        let id = series_id(pass.resource_hash, record);
+        let received = pass.batch.received;
         if reporters.len() >= MAX_REPORTERS && !reporters.contains_key(&id) {
             return;
         }
-        let (reporter, time) = (reporters.entry(id).or_default(), record.time.min(received));
-        let value = match meter.is_counter {
-            true => reporter.sampler.take(record, time, View { rate: true, quantile: None }),
-            false => record.value,
+        let reporter = reporters.entry(id).or_default();
+        let time = record.time.min(received);
+        let value = if metric.is_counter {
+            reporter.sampler.take(record, time, View { rate: true, quantile: None })
+        } else {
+            record.value
         };
         let Some(value) = value.filter(|value| (0.0..f64::from(f32::MAX)).contains(value)) else { return };
         if is_fresh {
             reporter.value = value;
             reporter.heard.hear(received);
         }
-        if !meter.is_request && received.since(time) <= pass.usage_kept {
+        if !metric.is_request && received.since(time) <= pass.usage_kept {
             resource.note_use(slot_of(time), value as f32);
         }
     }
@@ -182,7 +186,9 @@ impl Sizing {
     }
 
     pub fn usage(&self, service: &str, now: Time) -> Option<Usage> {
-        let (hours, cpu, memory) = (self.hours() as f64, self.cpu.summary(now), self.memory.summary(now));
+        let hours = self.hours() as f64;
+        let cpu = self.cpu.summary(now);
+        let memory = self.memory.summary(now);
         (hours > 0.0).then(|| Usage { service: service.into(), hours, cpu, memory })
     }
 
@@ -223,21 +229,23 @@ impl Sizing {
         }
         self.judged_at = now;
         let Some(seen_at) = self.heard(now) else { return };
-        let (hours, loose) = (self.hours(), self.excesses(CLEARS_UNDER, now));
+        let hours = self.hours();
+        let loose = self.excesses(CLEARS_UNDER, now);
         self.fits_from = (loose.is_empty() && !self.is_short(now)).then(|| self.fits_from.unwrap_or(seen_at));
         let excesses = if self.raised.is_some() || loose.is_empty() { loose } else { self.excesses(FIRES_AT, now) };
         if excesses.is_empty() {
             Raised::clear(&mut self.raised, reporter);
         } else if hours as u64 * 3600 >= reporter.settings.anomalies.min_history.as_secs() {
             let summary = format!("over {hours} h, {}", excesses.join("; "));
-            let sighting = Sighting { about: About::Waste, summary, severity: Severity::Low, since: now, seen_at };
-            Raised::tell(&mut self.raised, sighting, reporter);
+            let report = ConcernReport { about: About::Waste, summary, severity: Severity::Low, since: now, seen_at };
+            Raised::raise(&mut self.raised, report, reporter);
         }
     }
 
     /// Returns whether it can be forgotten.
     pub fn expire(&mut self, reporter: &mut Reporter) -> bool {
-        let (now, kept) = (reporter.now, usage_kept(reporter.settings.anomalies.min_history));
+        let now = reporter.now;
+        let kept = usage_kept(reporter.settings.anomalies.min_history);
         self.cpu.prune(slot_of(now - kept), now);
         self.memory.prune(slot_of(now - kept), now);
         let is_unheard = [&self.cpu, &self.memory].iter().all(|it| it.used.0.is_empty() && it.requested.0.is_empty());
@@ -248,7 +256,9 @@ impl Sizing {
     }
 
     pub fn read(&self, question: &Question) -> Reading {
-        let (check, now, heard) = (question.check, question.now, self.heard(question.now));
+        let check = question.check;
+        let now = question.now;
+        let heard = self.heard(question.now);
         let gap = self.levels(now).flatten().map(|level| level.gap).max().unwrap_or_default();
         let last_sample = heard.filter(|heard| *heard > check.since);
         let standing = match heard {

@@ -17,7 +17,8 @@ impl Detect for Availability {
         let current = states.clone().filter(|series| !series.heard.is_silent(service.now));
         for series in states.filter(|series| series.is_a_flag()) {
             let Some(down) = series.latest_run(|value| value == 0.0) else { continue };
-            let (about, was_up) = (series.key.to_string(), down.is_a_change);
+            let about = series.key.to_string();
+            let was_up = down.is_a_change;
             let is_scaled_to_zero = |other: &Series| {
                 other.measure.form == Form::Limit
                     && other.key.attributes == series.key.attributes
@@ -27,10 +28,11 @@ impl Detect for Availability {
                 current.clone().any(|other| other.key.metric == series.key.metric && other.value() > Some(0.0));
             // A flag that has always been off may be meant to be.
             let is_news = was_up || !series.measure.is_guess;
-            let has_lasted = match was_up && !has_a_peer_up {
+            let has_lasted = if was_up && !has_a_peer_up {
                 // One missed scrape is no outage, and nor are two in quick succession.
-                true => down.has_three_reports() || down.has_lasted_a_minute(),
-                false => is_news && down.lasted >= PATIENCE,
+                down.has_three_reports() || down.has_lasted_a_minute()
+            } else {
+                is_news && down.lasted >= PATIENCE
             };
             let is_firing = service.alarms.is_firing(BuiltIn::Metric, &about);
             if (is_firing || (has_lasted && !series.is_ruled))

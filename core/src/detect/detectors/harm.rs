@@ -15,7 +15,7 @@ const WIDESPREAD: f64 = 0.2;
 const LEAST_INTERVAL: Duration = Duration::from_secs(20);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(360);
 
-pub struct Harm;
+pub struct RequestHarm;
 
 fn severity(scope: &Scope, symptom: Symptom, share: f64) -> Severity {
     match scope {
@@ -26,7 +26,7 @@ fn severity(scope: &Scope, symptom: Symptom, share: f64) -> Severity {
     }
 }
 
-impl Detect for Harm {
+impl Detect for RequestHarm {
     fn look(&self, service: &Subject, out: &mut Vec<Alarm>) {
         for (channel, scope, track) in service.model.requests.harmed() {
             for (symptom, harm) in track.harms().filter(|(_, harm)| harm.ended.is_none()) {
@@ -61,7 +61,10 @@ impl Detect for Harm {
             let (_, harm) = track.harms().find(|(symptom, _)| channel.subject(*symptom, &scope) == about)?;
             // An instance or a version that has left is answered for by those that serve its requests now.
             let has_left = matches!(scope, Scope::Instance(_) | Scope::Version(_)) && harm.ended > Some(track.newest());
-            let witness = source.filter(|_| has_left).map_or(track, |source| &source.whole);
+            let witness = match source {
+                Some(source) if has_left => &source.whole,
+                _ => track,
+            };
             let reports_every = source.and_then(|source| source.heard.gap()).unwrap_or_default();
             Some(health_of(harm, witness, reports_every, service))
         })
@@ -81,7 +84,7 @@ fn health_of(harm: &system::Harm, witness: &Track, reports_every: Duration, serv
             .then_some(0.0..(harm.latest_share / 2.0).min(harm.latest_share - MANY)),
         last_sample: witness.last_heard,
         is_silent: service.now.since(witness.last_heard) > interval * 3,
-        well_since: harm.ended.filter(|_| harm.well_from.is_some()).or(harm.well_from).map(since),
+        well_since: harm.well_from.map(|well_from| since(harm.ended.unwrap_or(well_from))),
         interval,
         hold: Some(Track::HOLD),
     }

@@ -2,6 +2,7 @@
 
 use super::{Alarm, BuiltIn, Detect, Health, Subject};
 use crate::domain::Severity;
+use crate::signal::Time;
 
 pub struct LogErrors;
 
@@ -13,8 +14,8 @@ impl Detect for LogErrors {
             if !is_firing && !template.has_lasted() && service.model.requests.show_harm() {
                 continue;
             }
-            let (what, (first, last)) =
-                (if is_new { "a new error" } else { "a burst of errors" }, template.last_minute());
+            let what = if is_new { "a new error" } else { "a burst of errors" };
+            let (first, last) = template.last_minute();
             let count = template.in_minute_before(template.received);
             out.push(Alarm {
                 rule: BuiltIn::Log,
@@ -31,9 +32,12 @@ impl Detect for LogErrors {
     }
 
     fn health(&self, service: &Subject, rule: BuiltIn, about: &str) -> Option<Health> {
-        let template = service.model.templates.error(about).filter(|_| rule == BuiltIn::Log)?;
+        if rule != BuiltIn::Log {
+            return None;
+        }
+        let template = service.model.templates.error(about)?;
         let is_quiet = template.times_bar(service.heard.last) < 0.5;
-        let since = if is_quiet { Default::default() } else { template.received };
+        let since = if is_quiet { Time::UNSET } else { template.received };
         Some(Health {
             value: Some(template.in_minute_before(service.now).into()),
             well_since: (service.heard.last > since).then_some(since),

@@ -1,5 +1,8 @@
 //! Detection that needs no rules. Each detector looks at the model of one service, and says what it sees there now.
-//! A new one is a file, and a line in [`DETECTORS`].
+//!
+//! A new one is a file that implements [`Detect`], its `mod` line, and a line in [`DETECTORS`]. Its alarms go under
+//! one of the rule names in [`BuiltIn`], which gives them a switch in the settings and a name for runbooks and
+//! silences. Only a new rule name needs more: a variant there, and a switch in `detect/settings.rs`.
 
 mod availability;
 mod crash_loop;
@@ -18,16 +21,17 @@ use crate::domain::Severity;
 use crate::signal::{Time, words};
 use crate::system::{Cadence, Channel, Series, ServiceModel};
 
-pub const DETECTORS: [&dyn Detect; 9] = [
-    &harm::Harm,
-    &traffic::Traffic,
+/// Where two raise the same alarm, or know the health of the same thing, the earlier one counts.
+pub const DETECTORS: &[&dyn Detect] = &[
+    &harm::RequestHarm,
+    &traffic::TrafficStop,
     &availability::Availability,
     &replicas::Replicas,
     &crash_loop::CrashLoop,
     &exhaustion::Exhaustion,
     &oddity::Oddity,
     &log_errors::LogErrors,
-    &silence::Silence,
+    &silence::SilentService,
 ];
 
 /// What users suffer outweighs any oddity, when an incident is named.
@@ -146,7 +150,8 @@ impl<'a> Subject<'a> {
     fn health_of_series(&self, about: &str) -> Option<Health> {
         let series = self.model.metrics.named(about)?;
         let successor = self.successor(series);
-        let (reporter, value) = (successor.unwrap_or(series), successor.unwrap_or(series).value()?);
+        let reporter = successor.unwrap_or(series);
+        let value = reporter.value()?;
         // Half as far from being well as it is now.
         let half_way = series.excess(value) / 2.0;
         let is_rising = series.excess(value + half_way) > series.excess(value);

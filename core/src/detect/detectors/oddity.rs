@@ -74,7 +74,8 @@ fn are_failures_many(series: &Series, service: &Subject) -> bool {
 }
 
 fn is_met_by_users(series: &Series, service: &Subject) -> bool {
-    let (measure, requests) = (&series.measure, &service.model.requests);
+    let measure = &series.measure;
+    let requests = &service.model.requests;
     let is_far = series.baseline.departure.is_some_and(|departure| departure.strength >= FAR);
     let is_enough = measure.means != Means::Failures || are_failures_many(series, service);
     let is_believed = is_clear(series, service) && (!measure.is_guess || is_far || !requests.show_harm());
@@ -82,7 +83,9 @@ fn is_met_by_users(series: &Series, service: &Subject) -> bool {
 }
 
 fn is_running_out(series: &Series, service: &Subject) -> bool {
-    let (measure, usual, value) = (&series.measure, series.baseline.usual(), series.odd_value);
+    let measure = &series.measure;
+    let usual = series.baseline.usual();
+    let value = series.odd_value;
     if !is_worse(series) || !is_clear(series, service) {
         return false;
     }
@@ -106,7 +109,9 @@ fn is_running_out(series: &Series, service: &Subject) -> bool {
 }
 
 fn departure(series: &Series, about: String, is_harm: bool) -> Option<Alarm> {
-    let (departure, normal, measure) = (series.baseline.departure?, &series.baseline.normal, &series.measure);
+    let departure = series.baseline.departure?;
+    let normal = &series.baseline.normal;
+    let measure = &series.measure;
     let change = |text: &dyn Fn(f64) -> String| {
         let (value, usual) = (text(series.odd_value), text(series.baseline.usual()));
         match departure.view {
@@ -115,9 +120,10 @@ fn departure(series: &Series, about: String, is_harm: bool) -> Option<Alarm> {
             _ => format!("{value}, usually {usual}"),
         }
     };
-    let spread = match departure.view.is_of_the_level() {
-        true => format!(" ± {}", number_text(normal.spread(departure.view))),
-        false => String::new(),
+    let spread = if departure.view.is_of_the_level() {
+        format!(" ± {}", number_text(normal.spread(departure.view)))
+    } else {
+        String::new()
     };
     let is_resource = measure.means.is_store() || measure.means == Means::Cpu;
     let severity = match departure.view {
@@ -200,7 +206,7 @@ impl Detect for Oddity {
         }
     }
 
-    fn health(&self, service: &Subject, rule: BuiltIn, about: &str) -> Option<Health> {
-        service.health_of_series(about).filter(|_| rule == BuiltIn::Climb)
+    fn health(&self, service: &Subject, _: BuiltIn, about: &str) -> Option<Health> {
+        service.health_of_series(about)
     }
 }

@@ -3,12 +3,13 @@
 use super::{Alarm, BuiltIn, Detect, Health, SCORE_OF_HARM, Subject};
 use crate::domain::{Severity, duration_text};
 
-pub struct Silence;
+pub struct SilentService;
 
-impl Detect for Silence {
+impl Detect for SilentService {
     fn look(&self, service: &Subject, out: &mut Vec<Alarm>) {
         if service.model.presence.is_silent {
-            let (silent, usual) = (service.now.since(service.heard.last), service.heard.gap_or_assumed());
+            let silent = service.now.since(service.heard.last);
+            let usual = service.heard.gap_or_assumed();
             out.push(Alarm {
                 rule: BuiltIn::Silence,
                 about: String::new(),
@@ -25,7 +26,8 @@ impl Detect for Silence {
 
     /// Here alone, silence is a measurement.
     fn health(&self, service: &Subject, rule: BuiltIn, _: &str) -> Option<Health> {
-        let (presence, heard) = (&service.model.presence, service.heard);
+        let presence = &service.model.presence;
+        let heard = service.heard;
         let is_back = !presence.is_silent && !heard.is_silent(service.now);
         (rule == BuiltIn::Silence).then(|| Health {
             last_sample: if is_back { heard.last } else { service.now },

@@ -9,7 +9,7 @@ use crate::system::{Channel, Source, Throughput};
 /// Nobody knows what an unknown counter counts, so it must have been steady for longer.
 const COUNTER_KNOWN_FOR: Duration = Duration::from_secs(1200);
 
-pub struct Traffic;
+pub struct TrafficStop;
 
 fn about_counter(metric: &str) -> String {
     format!("the rate of {metric}")
@@ -21,7 +21,7 @@ fn still_flows(channel: &Channel, source: &Source, service: &Subject) -> bool {
     is_reporting && source.throughput.fall.is_none() && source.throughput.level().is_some_and(|level| level > 0.0)
 }
 
-impl Detect for Traffic {
+impl Detect for TrafficStop {
     fn look(&self, service: &Subject, out: &mut Vec<Alarm>) {
         let served = service.model.requests.all().filter(|(channel, _)| **channel != Channel::Jobs);
         let stopped =

@@ -44,6 +44,13 @@ struct FieldEdit {
     after: Json,
 }
 
+/// The planned value of a field is in no revision any more.
+#[derive(Debug, thiserror::Error)]
+#[error("{field}")]
+pub struct LostValue {
+    pub field: String,
+}
+
 impl ClusterChange {
     /// The fewest edits that give `before` the spec and the annotations of `after`.
     pub fn between(object: ObjectRef, before: &Json, after: &Json) -> ClusterChange {
@@ -86,9 +93,8 @@ impl ClusterChange {
         self.edits.iter().any(|edit| is_seal(&edit.before) || is_seal(&edit.after))
     }
 
-    /// Finds the sealed values again, in the live object or in earlier pod templates. An error names the field of one
-    /// that is in none.
-    pub fn unsealed(&self, live: &Json, templates: &[Json]) -> Result<ClusterChange, String> {
+    /// Finds the sealed values again, in the live object or in earlier pod templates.
+    pub fn unsealed(&self, live: &Json, templates: &[Json]) -> Result<ClusterChange, LostValue> {
         let mut change = self.clone();
         for edit in &mut change.edits {
             let in_template = edit.pointer.strip_prefix(TEMPLATE).unwrap_or_default();
@@ -99,7 +105,7 @@ impl ClusterChange {
                 edit.before = before;
             }
             if is_seal(&edit.after) {
-                edit.after = find(&edit.after).ok_or(&edit.field)?;
+                edit.after = find(&edit.after).ok_or_else(|| LostValue { field: edit.field.clone() })?;
             }
         }
         Ok(change)
@@ -126,13 +132,17 @@ impl ClusterChange {
     }
 
     pub fn apply_to(&self, object: &mut Json) {
-        self.edits.iter().for_each(|edit| put(object, &edit.pointer, edit.after.clone()));
+        for edit in &self.edits {
+            put(object, &edit.pointer, edit.after.clone());
+        }
     }
 
     /// Any value may hold a secret, and only what makes the change needs them.
     pub fn hide_values(&mut self) {
         let values = self.edits.iter_mut().flat_map(|edit| [&mut edit.before, &mut edit.after]);
-        values.filter(|value| !value.is_null()).for_each(|value| *value = HIDDEN.into());
+        for value in values.filter(|value| !value.is_null()) {
+            *value = HIDDEN.into();
+        }
     }
 
     pub fn preview(&self) -> String {

@@ -47,7 +47,8 @@ pub fn host(virtual_service: &Json) -> &str {
 
 /// The pointers of the main route, and of those to its host that split just as it does.
 pub fn like_main(virtual_service: &Json) -> Vec<String> {
-    let (main_weights, main_host) = (weights(virtual_service), host(virtual_service));
+    let main_weights = weights(virtual_service);
+    let main_host = host(virtual_service);
     let is_alike = |(route, split): &(String, Weights)| {
         main_weights.as_ref() == Some(split)
             && text(virtual_service, &format!("{route}/0/destination/host")) == main_host

@@ -2,7 +2,7 @@ use serde_json::{Value as Json, json};
 
 use super::*;
 
-fn workload(text: &str) -> Result<Workload, String> {
+fn workload(text: &str) -> Result<Workload, ParseWorkloadError> {
     Workload::try_from(text.to_string())
 }
 

@@ -43,7 +43,8 @@ impl Case<'_> {
         if !matches!(self.phase(), Phase::Escalated | Phase::Acknowledged) {
             return Err(Refusal::NotWaiting(self.id, self.phase()));
         }
-        (self.attempts_set_aside, self.acknowledged_by) = (self.attempts.len(), None);
+        self.attempts_set_aside = self.attempts.len();
+        self.acknowledged_by = None;
         self.queue_again();
         self.tell_change(format!("queued again by {by}{}{note}", if note.is_empty() { "" } else { ": " }));
         Ok(())
@@ -67,11 +68,14 @@ impl Case<'_> {
         if let Some((approval, by)) = self.state.approval().cloned().zip(call.by.as_deref()) {
             self.tell_answer(&approval, false, by, &format!("{} is to run in its place", call.tool));
         }
-        self.acknowledged_by.take_if(|_| call.is_a_persons);
+        if call.is_a_persons {
+            self.acknowledged_by = None;
+        }
         self.state = State::Queued(Pending { call: Some(Box::new(call.clone())), ..Pending::default() });
         self.escalation = None;
         let change = format!("{} on {} is {}", call.tool, call.target.name, call.origin_text());
-        self.events.push(updated(self.incident, change, None, call.by.clone().filter(|_| !call.is_a_persons)));
+        let token = if call.is_a_persons { None } else { call.by.clone() };
+        self.events.push(updated(self.incident, change, None, token));
         Ok(())
     }
 
@@ -84,7 +88,8 @@ impl Case<'_> {
     }
 
     fn tell_answer(&mut self, approval: &Approval, approved: bool, by: &str, note: &str) {
-        let (tool, target) = (approval.proposal.tool.clone(), approval.proposal.target.name.clone());
+        let tool = approval.proposal.tool.clone();
+        let target = approval.proposal.target.name.clone();
         let action_hash = approval.action_hash.clone();
         self.answered_by = Some(by.into());
         self.tell(EventData::ApprovalDecided { tool, target, action_hash, approved, by: by.into(), note: note.into() });
@@ -110,7 +115,8 @@ impl Case<'_> {
         }
         let mut note = note.to_string();
         if self.is_firing() && self.origin != Origin::Review {
-            let (then, until) = (if note.is_empty() { "" } else { "; " }, self.now + self.cooldown);
+            let then = if note.is_empty() { "" } else { "; " };
+            let until = self.now + self.cooldown;
             note += &format!("{then}it still fires, and opens again at {until:.0} unless it has ended or is silenced");
         }
         self.resolve(ResolvedBy::Person, Some(by), &note);

@@ -92,7 +92,7 @@ impl Update {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Entry {
+pub struct StoredObject {
     pub object: Object,
     seen: Time,
     /// When it was first seen as it is now.
@@ -118,15 +118,15 @@ struct Feed {
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct View {
-    entries: BTreeMap<ObjectRef, Entry>,
+pub struct ClusterView {
+    entries: BTreeMap<ObjectRef, StoredObject>,
     feeds: BTreeMap<Scope, Feed>,
     /// When a watch last told of any change.
     changed: Time,
     heard: Time,
 }
 
-impl View {
+impl ClusterView {
     pub fn count(&self) -> usize {
         self.entries.len() + self.feeds.len()
     }
@@ -151,11 +151,14 @@ impl View {
             }
             Update::Changed(object) => {
                 let feed = self.feeds.entry(Scope::of(&object.id)).or_default();
-                (feed.heard, feed.has_changes) = (time, true);
+                feed.heard = time;
+                feed.has_changes = true;
                 self.changed = self.changed.max(time);
                 self.keep(object, time);
             }
-            Update::Deleted(id) => drop(self.entries.remove(&id)),
+            Update::Deleted(id) => {
+                self.entries.remove(&id);
+            }
             Update::Listed { scope, began } => {
                 self.drop_unseen(&scope, began);
                 self.vouch_for(scope, time, has_room);
@@ -174,7 +177,10 @@ impl View {
     pub fn hear_event(&mut self, namespace: &str, event: &Record, has_room: bool) {
         let attribute = |key| event.attributes.text(key).unwrap_or_default();
         let (kind, name) = (attribute("object.kind"), attribute("object.name"));
-        let Some((_, message)) = event.body.split_once(": ").filter(|_| event.level >= Level::Warn) else { return };
+        if event.level < Level::Warn {
+            return;
+        }
+        let Some((_, message)) = event.body.split_once(": ") else { return };
         let about = if kind == "ReplicaSet" { of_replica_set(&name) } else { &name };
         // One reason may stand for several things, as `Unhealthy` does for each kind of probe.
         let name = format!("{about} {} {}", event.name, message.split(' ').next().unwrap_or_default());
@@ -189,7 +195,8 @@ impl View {
     fn vouch_for(&mut self, scope: Scope, time: Time, has_room: bool) {
         if has_room || self.feeds.contains_key(&scope) {
             let feed = self.feeds.entry(scope).or_default();
-            (feed.heard, feed.vouched_for) = (time, time);
+            feed.heard = time;
+            feed.vouched_for = time;
         }
     }
 
@@ -200,7 +207,7 @@ impl View {
             Some(known) if known.object == object => known.seen = time,
             known => {
                 let was_altered = known.is_some();
-                self.entries.insert(object.id.clone(), Entry { object, seen: time, changed: time, was_altered });
+                self.entries.insert(object.id.clone(), StoredObject { object, seen: time, changed: time, was_altered });
             }
         }
     }
@@ -212,7 +219,8 @@ impl View {
         let was_open = feed.pull_received.replace(received).is_some();
         feed.heard = feed.heard.max(time);
         if is_next {
-            (feed.pull_began, feed.pull_interval) = (time, (!began.is_unset()).then(|| time.since(began)));
+            feed.pull_began = time;
+            feed.pull_interval = (!began.is_unset()).then(|| time.since(began));
             if was_open {
                 self.drop_unseen(&scope, began);
             }
@@ -223,7 +231,9 @@ impl View {
         let first = ObjectRef { namespace: scope.namespace.clone(), kind: scope.kind, name: String::new() };
         let held = self.entries.range(first..).take_while(|(id, _)| scope.holds(id));
         let gone: Vec<_> = held.filter(|(_, entry)| entry.seen < since).map(|(id, _)| id.clone()).collect();
-        gone.iter().for_each(|id| drop(self.entries.remove(id)));
+        for id in gone {
+            self.entries.remove(&id);
+        }
     }
 
     /// Drops what the pulls that are over by `now` have lacked, and what nothing has told of for long.
@@ -247,7 +257,9 @@ impl View {
             self.feeds.remove(&scope);
             ended.push((scope, now));
         }
-        ended.into_iter().for_each(|(scope, since)| self.drop_unseen(&scope, since));
+        for (scope, since) in ended {
+            self.drop_unseen(&scope, since);
+        }
         self.entries.retain(|_, entry| match &entry.object.status {
             Status::Warning(warning) => now.since(warning.last) < KEEP_WARNINGS,
             _ => true,
@@ -273,7 +285,7 @@ impl View {
     }
 
     /// Each with the time up to which it is known to be so. A gap in what we see makes nothing older.
-    pub fn entries(&self) -> impl Iterator<Item = (&Entry, Time)> {
+    pub fn entries(&self) -> impl Iterator<Item = (&StoredObject, Time)> {
         let mut current: Option<(Scope, Time)> = None;
         self.entries.iter().map(move |(id, entry)| {
             current.take_if(|(scope, _)| !scope.holds(id));

@@ -36,7 +36,7 @@ pub enum Status {
         service: String,
         ready: u32,
     },
-    Quota(Vec<Allowance>),
+    Quota(Vec<QuotaLine>),
     Claim(Claim),
     Warning(Warning),
 }
@@ -131,12 +131,12 @@ pub struct Pod {
     pub is_part_of_node: bool,
     /// While it has no node.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub needs: Option<Box<Needs>>,
+    pub needs: Option<Box<SchedulingNeeds>>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Needs {
+pub struct SchedulingNeeds {
     /// `None` until a scheduler has looked at it.
     pub unschedulable_since: Option<Time>,
     /// Empty for the default one.
@@ -237,7 +237,7 @@ pub struct ServicePort {
 /// One line of a quota, in Kubernetes' quantities.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Allowance {
+pub struct QuotaLine {
     pub resource: String,
     pub hard: String,
     pub used: String,

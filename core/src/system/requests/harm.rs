@@ -86,8 +86,8 @@ impl Bar {
 
     /// Whether these requests are under the bar, and too many to have come out so by luck if twice as many were bad.
     pub fn is_ruled_out_by(&self, tally: &Tally) -> bool {
-        let ((count, bad), plainly) =
-            (self.read(tally), (2.0 * self.harmful_share).min(self.harmful_share.midpoint(1.0)));
+        let (count, bad) = self.read(tally);
+        let plainly = (2.0 * self.harmful_share).min(self.harmful_share.midpoint(1.0));
         let odds = |seen: f64, expected: f64| if seen > 0.0 { seen * (seen / count / expected).ln() } else { 0.0 };
         count >= ENOUGH_TO_PASS * tally.weight()
             && !self.is_passed((count, bad))
@@ -118,12 +118,17 @@ impl Bar {
 
     /// Of the runs that end with the last bucket, the one that passes the bar most surely.
     pub fn suspicion(&self, buckets: &[(Bucket, Tally)]) -> Option<Suspicion> {
-        let (mut total, mut worst, mut bad_buckets, mut last_bad) = ((0.0, 0.0), (0.0, 0.0), 0, None);
+        let mut total = (0.0, 0.0);
+        let mut worst = (0.0, 0.0);
+        let mut bad_buckets = 0;
+        let mut last_bad = None;
+        let mut best = None::<Suspicion>;
         // Sampled requests are as much evidence as their spans are, and no more.
-        let (mut best, mut weight) = (None::<Suspicion>, self.usual_weight);
+        let mut weight = self.usual_weight;
         for (length, (bucket, tally)) in (1..).zip(buckets.iter().rev()) {
             let own = self.read(tally);
-            (total, weight) = ((total.0 + own.0, total.1 + own.1), weight.max(tally.weight()));
+            total = (total.0 + own.0, total.1 + own.1);
+            weight = weight.max(tally.weight());
             if !self.is_passed(own) {
                 continue;
             }
@@ -147,7 +152,9 @@ impl Bar {
 
 pub(super) fn sum_from(first: Bucket, buckets: &[(Bucket, Tally)]) -> Tally {
     let mut sum = Tally::default();
-    buckets.iter().filter(|(bucket, _)| *bucket >= first).for_each(|(_, tally)| sum.add(tally));
+    for (_, tally) in buckets.iter().filter(|(bucket, _)| *bucket >= first) {
+        sum.add(tally);
+    }
     sum
 }
 
@@ -190,9 +197,14 @@ impl Harm {
     }
 
     pub fn summary(&self, scope: &Scope) -> String {
+        format!("{}; usually {}", self.brief(scope), self.usual_text())
+    }
+
+    /// How such requests fare when they are well. It follows `brief`.
+    pub fn usual_text(&self) -> String {
         match self.bar.slower_than {
-            None => format!("{}; usually {} do", self.brief(scope), percent(self.bar.usual_share)),
-            Some(_) => format!("{}; usually they take {}", self.brief(scope), seconds_text(self.seconds.1)),
+            None => format!("{} do", percent(self.bar.usual_share)),
+            Some(_) => format!("they take {}", seconds_text(self.seconds.1)),
         }
     }
 
@@ -220,7 +232,8 @@ impl Harm {
     pub fn update(&mut self, buckets: &[(Bucket, Tally)]) -> bool {
         let Some((newest, _)) = buckets.last() else { return false };
         let clear_share = self.bar.usual_share + CLEAR * (self.bar.harmful_share - self.bar.usual_share);
-        let (mut total, mut well) = ((0.0, 0.0), None);
+        let mut total = (0.0, 0.0);
+        let mut well = None;
         for (bucket, tally) in buckets.iter().rev().take_while(|(bucket, _)| *bucket > self.onset) {
             let (count, bad) = self.bar.read(tally);
             total = (total.0 + count, total.1 + bad);

@@ -155,7 +155,8 @@ fn openai(body: &Json, text: &str, is_cut: bool) -> Outcome {
     let limit = if is_new { "max_completion_tokens" } else { "max_tokens" };
     has_only(body, &["model", "messages", "stream", limit, "response_format"])?;
     if let Some(format) = body.get("response_format") {
-        let (spec, schema) = (&format["json_schema"], &format["json_schema"]["schema"]);
+        let spec = &format["json_schema"];
+        let schema = &format["json_schema"]["schema"];
         require(format["type"] == "json_schema" && spec["name"].is_string(), "malformed response_format")?;
         let is_all_required = schema["required"].as_array().map(Vec::len)
             == schema["properties"].as_object().map(|members| members.len());

@@ -63,7 +63,7 @@ fn a_missing_fingerprint_follows_the_labels() {
 
 #[test]
 fn other_formats_are_refused() {
-    let error = |payload: Json| signals(&payload).unwrap_err();
+    let error = |payload: Json| signals(&payload).unwrap_err().to_string();
     assert_eq!(error(json!({})), "this is not an Alertmanager or Grafana notification: it has no `alerts` list");
     assert_eq!(error(json!({"alerts": [1]})), "nothing in `alerts` is an alert: none has `labels`");
 }

@@ -138,6 +138,9 @@ fn only_a_plain_name_is_fetched() {
 fn other_events_are_ignored_and_other_formats_refused() {
     let read = |event: &str, payload: Json| signals(event, &payload, &[], &Repositories::default());
     assert_eq!(read("ping", json!({})), Ok(Vec::new()));
-    assert_eq!(read("push", json!({})).unwrap_err(), "this is not a GitHub push event: it has no `ref`");
-    assert_eq!(read("push", json!([])).unwrap_err(), "a GitHub payload is a JSON object, and this is not one");
+    assert_eq!(read("push", json!({})).unwrap_err().to_string(), "this is not a GitHub push event: it has no `ref`");
+    assert_eq!(
+        read("push", json!([])).unwrap_err().to_string(),
+        "a GitHub payload is a JSON object, and this is not one"
+    );
 }

@@ -76,6 +76,6 @@ fn an_older_job_names_its_project_only_by_address() {
 #[test]
 fn other_events_are_ignored_and_other_formats_refused() {
     assert!(read(json!({"object_kind": "wiki_page"})).is_empty());
-    let error = signals(&json!({"alerts": []}), &Repositories::default()).unwrap_err();
+    let error = signals(&json!({"alerts": []}), &Repositories::default()).unwrap_err().to_string();
     assert_eq!(error, "this is not a GitLab event: it has neither `object_kind` nor `event_name`");
 }

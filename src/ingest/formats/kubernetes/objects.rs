@@ -9,7 +9,7 @@ use crate::ingest::formats::pick::Pick;
 use crate::signal::{Signal, Time};
 use crate::system::cluster::Update;
 use crate::system::cluster::objects::{
-    Allowance, Claim, Labels, Node, NodeCondition, Object, Port, Service, ServicePort, Status, Workload,
+    Claim, Labels, Node, NodeCondition, Object, Port, QuotaLine, Service, ServicePort, Status, Workload,
 };
 
 /// Of each list, and of an object's labels together, so that it fits one attribute.
@@ -75,10 +75,10 @@ fn status(kind: ObjectKind, json: &Json) -> Option<(Status, &str)> {
         ObjectKind::Node => node(json),
         ObjectKind::Service => (Status::Service(service(json).into()), ""),
         ObjectKind::EndpointSlice => (endpoints(json), ""),
-        ObjectKind::Quota => (Status::Quota(allowances(json)), ""),
+        ObjectKind::Quota => (Status::Quota(quota_lines(json)), ""),
         ObjectKind::Claim => {
-            let (is_bound, class) = (json.at("/status/phase") == "Bound", json.text("/spec/storageClassName").into());
-            (Status::Claim(Claim { is_bound, class }), "")
+            let is_bound = json.at("/status/phase") == "Bound";
+            (Status::Claim(Claim { is_bound, class: json.text("/spec/storageClassName").into() }), "")
         }
         _ => return None,
     })
@@ -116,20 +116,7 @@ pub(super) fn protocol(port: &Json) -> String {
 
 fn workload(kind: ObjectKind, json: &Json) -> (Status, &str) {
     let count = |field: &str| number(json.at("/status").at(field)).unwrap_or(0);
-    let (wanted, existing, ready, updated) = match kind {
-        ObjectKind::DaemonSet => (
-            count("/desiredNumberScheduled"),
-            count("/currentNumberScheduled"),
-            count("/numberReady"),
-            count("/updatedNumberScheduled"),
-        ),
-        _ => (
-            number(json.at("/spec/replicas")).unwrap_or(1),
-            count("/replicas"),
-            count("/readyReplicas"),
-            count("/updatedReplicas"),
-        ),
-    };
+    let is_daemon_set = kind == ObjectKind::DaemonSet;
     let since =
         |name: &str, status: &str| Some(condition(json, name)).filter(|it| it.at("/status") == status).map(changed_at);
     let is_held = json.at("/spec/paused") == true
@@ -137,10 +124,14 @@ fn workload(kind: ObjectKind, json: &Json) -> (Status, &str) {
         || number::<u32>(json.at("/spec/updateStrategy/rollingUpdate/partition")) > Some(0);
     let workload = Workload {
         template: pods::wiring(json.at("/spec/template")),
-        wanted,
-        existing,
-        ready,
-        updated,
+        wanted: if is_daemon_set {
+            count("/desiredNumberScheduled")
+        } else {
+            number(json.at("/spec/replicas")).unwrap_or(1)
+        },
+        existing: count(if is_daemon_set { "/currentNumberScheduled" } else { "/replicas" }),
+        ready: count(if is_daemon_set { "/numberReady" } else { "/readyReplicas" }),
+        updated: count(if is_daemon_set { "/updatedNumberScheduled" } else { "/updatedReplicas" }),
         is_held,
         refused_since: since("ReplicaFailure", "True"),
         stuck_since: since("Progressing", "False"),
@@ -150,8 +141,8 @@ fn workload(kind: ObjectKind, json: &Json) -> (Status, &str) {
 }
 
 fn node(json: &Json) -> (Status, &str) {
-    let all = NODE_CONDITIONS.iter().map(|(name, good)| (*name, condition(json, name), *good));
-    let trouble = all.into_iter().find(|(name, condition, good)| match condition.text("/status") {
+    let mut all = NODE_CONDITIONS.iter().map(|(name, good)| (*name, condition(json, name), *good));
+    let trouble = all.find(|(name, condition, good)| match condition.text("/status") {
         "" => false,
         "Unknown" => *name == "Ready",
         status => status != *good,
@@ -173,7 +164,8 @@ fn node(json: &Json) -> (Status, &str) {
 
 fn service(json: &Json) -> Service {
     let port = |port: &Json| {
-        let (own, target) = (number(port.at("/port")).unwrap_or(0), port.at("/targetPort"));
+        let own = number(port.at("/port")).unwrap_or(0);
+        let target = port.at("/targetPort");
         let (name, number) = match number(target) {
             None if target.is_string() => (target.text(""), 0),
             number => ("", number.filter(|number| *number > 0).unwrap_or(own)),
@@ -198,11 +190,11 @@ fn endpoints(json: &Json) -> Status {
     Status::Endpoints { service, ready: (of_a_slice + of_subsets) as u32 }
 }
 
-fn allowances(json: &Json) -> Vec<Allowance> {
+fn quota_lines(json: &Json) -> Vec<QuotaLine> {
     let text = |quantity: &Json| quantity.as_str().map_or_else(|| quantity.to_string(), String::from);
     let hard = json.at("/status/hard").as_object().into_iter().flatten();
     let line = |(resource, hard): (&String, &Json)| {
-        Some(Allowance {
+        Some(QuotaLine {
             resource: resource.clone(),
             hard: text(hard),
             used: text(json.at("/status/used").get(resource)?),

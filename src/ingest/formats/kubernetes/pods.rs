@@ -8,7 +8,7 @@ use crate::domain::{is_object_name, quantity};
 use crate::ingest::formats::pick::Pick;
 use crate::signal::is_secret_name;
 use crate::system::cluster::objects::{
-    Container, Exit, Needs, Owner, Peer, Pod, PodPhase, Port, Requirement, Resources, Status, Wiring,
+    Container, Exit, Owner, Peer, Pod, PodPhase, Port, Requirement, Resources, SchedulingNeeds, Status, Wiring,
 };
 use crate::system::cluster::{SYSTEM_NAMESPACE, of_replica_set};
 
@@ -20,7 +20,8 @@ const REQUIRED_TERMS: &str =
 
 /// What runs a pod, and the name of its workload.
 pub fn owner_of(pod: &Json) -> (Owner, &str) {
-    let (own, owner) = (pod.text("/metadata/name"), pod.at("/metadata/ownerReferences/0"));
+    let own = pod.text("/metadata/name");
+    let owner = pod.at("/metadata/ownerReferences/0");
     match (owner.text("/kind"), owner.text("/name")) {
         ("", _) => (Owner::Nobody, workload_of("Pod", own)),
         ("ReplicaSet", name) => (Owner::Controller, of_replica_set(name)),
@@ -49,7 +50,8 @@ pub(super) fn read(json: &Json) -> (Status, &str) {
     };
     let statuses = json.list("/status/initContainerStatuses").iter().chain(json.list("/status/containerStatuses"));
     let statuses = statuses.take(MAX_ITEMS);
-    let (node, (owner, workload)) = (json.text("/spec/nodeName"), owner_of(json));
+    let node = json.text("/spec/nodeName");
+    let (owner, workload) = owner_of(json);
     let is_unplaced = node.is_empty() && phase == PodPhase::Pending && statuses.clone().next().is_none();
     let revision = [
         "/metadata/labels/pod-template-hash",
@@ -120,7 +122,7 @@ pub(super) fn resources(json: &Json) -> Resources {
     }
 }
 
-fn needs(pod: &Json) -> Needs {
+fn needs(pod: &Json) -> SchedulingNeeds {
     let scheduled = condition(pod, "PodScheduled");
     let each = pod.list("/spec/containers").iter().map(|container| resources(container.at("/resources/requests")));
     let requests = each.fold(Resources::default(), |sum, own| Resources {
@@ -139,7 +141,7 @@ fn needs(pod: &Json) -> Needs {
         node_terms.push(selector);
     }
     let claims = pod.list("/spec/volumes").iter().filter_map(|it| it.at("/persistentVolumeClaim/claimName").as_str());
-    Needs {
+    SchedulingNeeds {
         unschedulable_since: (scheduled.at("/status") == "False").then(|| changed_at(scheduled)),
         scheduler: pod.text("/spec/schedulerName").trim_start_matches("default-scheduler").into(),
         requests,

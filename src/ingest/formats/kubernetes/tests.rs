@@ -130,7 +130,7 @@ fn an_event_reads_the_same_in_every_wrapping() {
     }
     assert_eq!(headlines(&json!({"type": "DELETED", "object": core})), "");
     assert_eq!(headlines(&json!({"kind": "EventList", "items": null})), "");
-    let error = signals(&json!({"kind": "Pod"})).unwrap_err();
+    let error = signals(&json!({"kind": "Pod"})).unwrap_err().to_string();
     assert_eq!(error, "this holds no Kubernetes event: nothing has `involvedObject`, `regarding` or an audit `stage`");
 }
 

@@ -92,7 +92,8 @@ impl Histogram {
     }
 
     pub fn read(&self) -> Native {
-        let (count, is_gauge) = (self.count as f64 + self.count_float, self.reset_hint == GAUGE_HINT);
+        let count = self.count as f64 + self.count_float;
+        let is_gauge = self.reset_hint == GAUGE_HINT;
         let mut native = Native { count, sum: self.sum, is_gauge, buckets: Vec::new() };
         for (index, count) in side(&self.negative_spans, &self.negative_deltas, &self.negative_counts).into_iter().rev()
         {

@@ -33,8 +33,8 @@ pub enum Error {
     Protobuf(#[from] Malformed),
     #[error("malformed protobuf: {0}")]
     Message(#[from] prost::DecodeError),
-    #[error("it has more than {0}")]
-    TooLarge(String),
+    #[error("it has more than {limit} {of}")]
+    TooLarge { limit: usize, of: &'static str },
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -93,9 +93,12 @@ fn type_in(metadata: &[u8]) -> Result<Option<MetricType>, Malformed> {
 }
 
 fn labels<'a>(version: Version, series: &'a [u8], symbols: &[&'a str]) -> Result<Vec<(&'a str, &'a str)>, Error> {
-    let (mut fields, mut words) = (Fields(series), Vec::new());
+    let mut fields = Fields(series);
+    let mut words = Vec::new();
     let symbol = |index: u64| symbols.get(index as usize).copied().ok_or(Malformed("a label refers to no symbol"));
-    while let Some(field) = fields.read()?.filter(|_| words.len() <= 2 * MAX_LABELS) {
+    while let Some(field) = fields.read()?
+        && words.len() <= 2 * MAX_LABELS
+    {
         match (version, field) {
             (Version::One, (1, Field::Bytes(label))) => {
                 for number in [1, 2] {
@@ -113,7 +116,7 @@ fn labels<'a>(version: Version, series: &'a [u8], symbols: &[&'a str]) -> Result
         }
     }
     match words.as_chunks() {
-        _ if words.len() > 2 * MAX_LABELS => Err(Error::TooLarge(format!("{MAX_LABELS} labels on a series"))),
+        _ if words.len() > 2 * MAX_LABELS => Err(Error::TooLarge { limit: MAX_LABELS, of: "labels on a series" }),
         (pairs, []) => Ok(pairs.iter().map(|[key, value]| (*key, *value)).collect()),
         _ => Err(Malformed("a label has a name and no value").into()),
     }
@@ -135,15 +138,18 @@ impl Senders {
         }
         let symbols = all(request, 4).take(MAX_SYMBOLS + 1).map(|bytes| text(bytes?)).collect::<Result<Vec<_>, _>>()?;
         if symbols.len() > MAX_SYMBOLS {
-            return Err(Error::TooLarge(format!("{MAX_SYMBOLS} symbols")));
+            return Err(Error::TooLarge { limit: MAX_SYMBOLS, of: "symbols" });
         }
         self.note_types(request)?;
         let is_replica_a_servers = self.is_replica_a_servers(version, all(request, series_field), &symbols)?;
 
         let types = self.types.read().unwrap_or_else(PoisonError::into_inner);
-        let (mut written, mut messages, mut points) = (Written::default(), Vec::new(), Vec::new());
+        let mut written = Written::default();
+        let mut messages = Vec::new();
+        let mut points = Vec::new();
         for message in all(request, series_field) {
-            let (message, before) = (message?, points.len());
+            let message = message?;
+            let before = points.len();
             for sample in all(message, 2) {
                 let Sample { value, timestamp } = Sample::decode(sample?)?;
                 points.push((timestamp, messages.len(), Point::Sample(value)));
@@ -151,11 +157,13 @@ impl Senders {
             for histogram in all(message, histogram_field) {
                 let histogram = histogram?;
                 if histogram.len() > MAX_HISTOGRAM_BYTES {
-                    return Err(Error::TooLarge(format!("{MAX_HISTOGRAM_BYTES} bytes in a histogram")));
+                    return Err(Error::TooLarge { limit: MAX_HISTOGRAM_BYTES, of: "bytes in a histogram" });
                 }
                 points.push((Histogram::decode(histogram)?.timestamp, messages.len(), Point::Histogram(histogram)));
             }
-            messages.extend((points.len() > before).then_some(message));
+            if points.len() > before {
+                messages.push(message);
+            }
         }
         // The parts of a histogram must come scrape by scrape, and not series by series.
         points.sort_by_key(|(timestamp, ..)| *timestamp);
@@ -172,7 +180,7 @@ impl Senders {
             for (timestamp, _, point) in run {
                 write(&series, Time::from_nanos(timestamp.saturating_mul(1_000_000)), point, batcher, &mut written)?;
                 if batcher.bytes_written() > max_bytes {
-                    return Err(Error::TooLarge(format!("{max_bytes} bytes of Signals")));
+                    return Err(Error::TooLarge { limit: max_bytes, of: "bytes of Signals" });
                 }
             }
         }
@@ -184,8 +192,9 @@ impl Senders {
             let metadata = metadata?;
             let name = text(Fields(metadata).find(2)?.unwrap_or_default())?;
             let mut types = self.types.write().unwrap_or_else(PoisonError::into_inner);
-            if let Some(declared) =
-                type_in(metadata)?.filter(|_| types.len() < MAX_TYPES && name.len() <= MAX_NAME_BYTES)
+            if let Some(declared) = type_in(metadata)?
+                && types.len() < MAX_TYPES
+                && name.len() <= MAX_NAME_BYTES
             {
                 types.insert(name.into(), declared);
             }

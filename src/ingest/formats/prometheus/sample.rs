@@ -1,9 +1,8 @@
 //! One line of an exposition: `name{label="value"} 1.5 TIMESTAMP # EXEMPLAR`.
-//!
-//! Errors never quote the line, which has not been redacted.
 
 use std::collections::BTreeMap;
 
+use super::LineError;
 use crate::signal::Time;
 
 const MAX_LABELS: usize = 128;
@@ -20,7 +19,7 @@ pub struct Sample {
 
 impl Sample {
     /// OpenMetrics counts time in seconds, the older format in milliseconds.
-    pub fn parse(line: &str, open_metrics: bool) -> Result<Sample, String> {
+    pub fn parse(line: &str, open_metrics: bool) -> Result<Sample, LineError> {
         let (name, rest) = bare_name(line);
         let mut sample = Sample { name: name.into(), ..Sample::default() };
         let rest = match rest.trim_start().strip_prefix('{') {
@@ -28,22 +27,21 @@ impl Sample {
             None => rest,
         };
         if sample.name.is_empty() {
-            return Err("it does not begin with a metric's name".into());
+            return Err(LineError::NoName);
         }
         let mut words = rest.split('#').next().unwrap_or(rest).split_whitespace();
-        sample.value =
-            words.next().ok_or("it has no value")?.parse::<f64>().map_err(|_| "its value is not a number")?;
+        sample.value = words.next().ok_or(LineError::NoValue)?.parse::<f64>().map_err(|_| LineError::BadValue)?;
         if let Some(word) = words.next() {
-            sample.time = time(word, open_metrics).ok_or("its timestamp is not a time")?;
+            sample.time = time(word, open_metrics).ok_or(LineError::BadTimestamp)?;
         }
         if words.next().is_some() {
-            return Err("it goes on after its timestamp".into());
+            return Err(LineError::TrailingText);
         }
         Ok(sample)
     }
 
     /// Reads up to the closing brace, and gives what follows it.
-    fn read_labels<'t>(&mut self, mut rest: &'t str) -> Result<&'t str, String> {
+    fn read_labels<'t>(&mut self, mut rest: &'t str) -> Result<&'t str, LineError> {
         for _ in 0..=MAX_LABELS {
             rest = rest.trim_start_matches([' ', '\t', ',']);
             if let Some(after) = rest.strip_prefix('}') {
@@ -53,23 +51,23 @@ impl Sample {
             }
             let (key, after) = match bare_name(rest) {
                 ("", _) if rest.starts_with('"') => quoted(rest)?,
-                ("", _) => return Err("expected a label's name or `}`".into()),
+                ("", _) => return Err(LineError::NoLabelName),
                 (key, after) => (key.to_owned(), after),
             };
             match after.trim_start().strip_prefix('=') {
                 Some(after) => {
                     let (value, after) = quoted(after.trim_start())?;
                     if self.labels.insert(key, value).is_some() {
-                        return Err("it has the same label twice".into());
+                        return Err(LineError::RepeatedLabel);
                     }
                     rest = after;
                 }
                 // A name outside the classic alphabet is quoted, and stands among the labels.
                 None if self.name.is_empty() => (self.name, rest) = (key, after),
-                None => return Err("a label has no `=`".into()),
+                None => return Err(LineError::NoLabelValue),
             }
         }
-        Err(format!("it has more than {MAX_LABELS} labels"))
+        Err(LineError::TooManyLabels { limit: MAX_LABELS })
     }
 }
 
@@ -82,11 +80,11 @@ fn bare_name(text: &str) -> (&str, &str) {
 }
 
 /// The quoted text that `text` begins with, unescaped, and the rest.
-fn quoted(text: &str) -> Result<(String, &str), &'static str> {
-    let mut chars = text.strip_prefix('"').ok_or("a label's value is not in double quotes")?.chars();
+fn quoted(text: &str) -> Result<(String, &str), LineError> {
+    let mut chars = text.strip_prefix('"').ok_or(LineError::UnquotedLabelValue)?.chars();
     let mut value = String::new();
     loop {
-        match chars.next().ok_or("a quote is never closed")? {
+        match chars.next().ok_or(LineError::UnclosedQuote)? {
             '"' => return Ok((value, chars.as_str())),
             '\\' => match chars.next() {
                 Some('n') => value.push('\n'),

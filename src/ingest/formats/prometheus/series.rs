@@ -58,7 +58,8 @@ impl<'a> Series<'a> {
         let label =
             |wanted: &str| labels.iter().find(|(key, value)| *key == wanted && !value.is_empty()).map(|it| it.1);
         let name = label("__name__")?;
-        let (suffix, bound) = (name.rsplit('_').next(), label("le").and_then(|bound| bound.parse::<f64>().ok()));
+        let suffix = name.rsplit('_').next();
+        let bound = label("le").and_then(|bound| bound.parse::<f64>().ok());
         let metric_type = match (suffix, declared(name)) {
             (Some("created"), _) => MetricType::Gauge,
             (_, Some(declared)) => declared,
@@ -67,7 +68,7 @@ impl<'a> Series<'a> {
             (Some("bucket"), None) if bound.is_some_and(|bound| !bound.is_nan()) => MetricType::Part,
             _ => MetricType::Gauge,
         };
-        let bound = bound.filter(|_| metric_type == MetricType::Part);
+        let bound = if metric_type == MetricType::Part { bound } else { None };
 
         let reports_on_others = subjects::label_for(name).is_some();
         let is_of_the_target = |key: &str| {
@@ -93,15 +94,19 @@ impl<'a> Series<'a> {
         }
 
         let mut service = ServiceId::from_labels(label);
-        if let Some(target) = label("target").or(label("instance")).filter(|_| name.starts_with("probe_")) {
+        if name.starts_with("probe_")
+            && let Some(target) = label("target").or(label("instance"))
+        {
             // The cluster and the namespace are the prober's.
             service = ServiceId::new(subjects::host(target), Place::environment(&service.place.environment));
             resource.push(attribute(REPORTED_BY, label("job").unwrap_or("prober")));
         } else if reports_on_others && let Some(job) = label("job") {
             service = ServiceId::new(job, Place { namespace: String::new(), ..service.place });
         } else if service.name.is_empty() {
-            let host = label("instance").map(subjects::host).filter(|_| fallback_service.is_empty());
-            service.name = host.unwrap_or(fallback_service).into();
+            service.name = match label("instance") {
+                Some(instance) if fallback_service.is_empty() => subjects::host(instance).into(),
+                _ => fallback_service.into(),
+            };
         }
         Some(Series { name, metric_type, bound, service, resource, attributes })
     }
@@ -118,7 +123,9 @@ impl<'a> Series<'a> {
 
     pub fn push_sample(&self, batcher: &mut Batcher, time: Time, value: f64) {
         let mut buckets = Vec::new();
-        self.bound.into_iter().for_each(|bound| Record::pack_bucket(&mut buckets, bound, value));
+        if let Some(bound) = self.bound {
+            Record::pack_bucket(&mut buckets, bound, value);
+        }
         let record = Record { time, name: self.name, metric_type: self.metric_type, ..Record::default() };
         batcher.push(&Record { value: Some(value), buckets: &buckets, ..record }, &self.attributes);
     }

@@ -4,7 +4,7 @@ use super::*;
 
 fn read(text: &str) -> Vec<String> {
     let (found, bad_lines) = signals(text, "");
-    assert_eq!(bad_lines, Vec::<String>::new());
+    assert_eq!(bad_lines, Vec::<BadLine>::new());
     let line = |signal: &Signal| {
         format!("{} {} {} {}", signal.metric_type, signal.name, json!(signal.attributes), json!(signal.value))
     };
@@ -92,6 +92,7 @@ fn a_bad_line_is_named_and_loses_no_neighbour() {
     ];
     for (line, cause) in cases {
         let (found, bad_lines) = signals(&format!("# TYPE wait histogram\nbefore 1\n{line}\nafter 2"), "");
+        let bad_lines: Vec<String> = bad_lines.iter().map(BadLine::to_string).collect();
         assert_eq!((found.len(), bad_lines), (2, vec![format!("line 3: {cause}")]));
     }
 }
@@ -100,5 +101,5 @@ fn a_bad_line_is_named_and_loses_no_neighbour() {
 fn a_comment_hides_no_sample_and_loses_no_type_unsaid() {
     assert_eq!(read("# TYPE\u{a0}hits\u{a0}counter\r\nhits 3\r\n"), ["counter hits {} 3.0"]);
     let (found, bad_lines) = signals("# TYPE hits counter\rhits 3\r", "");
-    assert!(found.is_empty() && bad_lines[0].ends_with("lines must end in LF or CRLF"), "{bad_lines:?}");
+    assert!(found.is_empty() && bad_lines[0].to_string().ends_with("lines must end in LF or CRLF"), "{bad_lines:?}");
 }

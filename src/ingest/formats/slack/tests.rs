@@ -66,7 +66,8 @@ fn noise_gives_nothing() {
 #[test]
 fn another_format_is_refused() {
     for document in [json!({"alerts": []}), json!({"type": "message", "text": "hi"}), json!([1]), json!(null)] {
-        assert!(signals(&document).unwrap_err().starts_with("not a Slack event or message"), "{document}");
+        let error = signals(&document).unwrap_err().to_string();
+        assert!(error.starts_with("not a Slack event or message"), "{document}");
     }
 }
 

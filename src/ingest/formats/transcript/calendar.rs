@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use jiff::civil::Date;
 use jiff::tz::Offset;
 
-use super::Message;
-use super::lines::Form;
+use super::lines::HeaderForm;
+use super::{Message, TranscriptError};
 use crate::signal::Time;
 
 const DAY: i64 = 24 * 3600;
@@ -23,11 +23,11 @@ const WEEKDAYS: [&str; 7] = ["thu", "fri", "sat", "sun", "mon", "tue", "wed"];
 #[derive(Clone, Copy, Default)]
 pub struct Stamp<'t> {
     pub day: Option<Day<'t>>,
-    pub clock: Option<Clock>,
+    pub clock: Option<TimeOfDay>,
 }
 
 #[derive(Clone, Copy)]
-pub struct Clock {
+pub struct TimeOfDay {
     /// Since midnight.
     pub seconds: i64,
     /// Seconds east of UTC.
@@ -112,7 +112,7 @@ fn midnight(year: Option<i16>, month: i8, day: i8, now: Time) -> Option<i64> {
 }
 
 /// The day that each message states, if it does. Dates that can be read only one way settle the others.
-fn stated_days(messages: &[Message], now: Time) -> Result<Vec<Option<i64>>, String> {
+fn stated_days(messages: &[Message], now: Time) -> Result<Vec<Option<i64>>, TranscriptError> {
     let readings: Vec<[Option<i64>; 2]> =
         messages.iter().map(|message| message.stamp.day.map_or([None; 2], |day| day.readings(now))).collect();
     let day_first = readings.iter().any(|pair| matches!(pair, [Some(_), None]));
@@ -125,13 +125,12 @@ fn stated_days(messages: &[Message], now: Time) -> Result<Vec<Option<i64>>, Stri
                 (false, true, _, _) => Ok(Some(by_month)),
                 (_, _, true, false) => Ok(Some(by_day)),
                 (_, _, false, true) => Ok(Some(by_month)),
-                _ => Err(format!(
-                    "line {}: the date {written} could be day/month or month/day, and the other dates do not \
-                     settle it; write it as {} or {}",
-                    message.line,
-                    iso_date(by_day),
-                    iso_date(by_month)
-                )),
+                _ => Err(TranscriptError::AmbiguousDate {
+                    line: message.line,
+                    written: written.into(),
+                    day_first: iso_date(by_day),
+                    month_first: iso_date(by_month),
+                }),
             }
         }
         _ => Ok(pair[0].or(pair[1])),
@@ -144,21 +143,24 @@ fn iso_date(midnight: i64) -> Date {
 }
 
 /// The time of each message.
-pub fn times(messages: &[Message], now: Time) -> Result<Vec<Time>, String> {
+pub fn times(messages: &[Message], now: Time) -> Result<Vec<Time>, TranscriptError> {
     let days = stated_days(messages, now)?;
-    let (mut day, mut last, mut twelve_hour) = (today(now), 0, false);
+    let mut day = today(now);
+    let mut last = 0;
+    let mut twelve_hour = false;
     let mut instants: Vec<Option<i64>> = Vec::with_capacity(messages.len());
     for (message, stated) in messages.iter().zip(&days) {
         if let Some(stated) = *stated {
-            (day, last) = (stated, 0);
+            day = stated;
+            last = 0;
         }
-        let Some(Clock { mut seconds, offset, says_half }) = message.stamp.clock else {
+        let Some(TimeOfDay { mut seconds, offset, says_half }) = message.stamp.clock else {
             instants.push(stated.or(instants.last().copied().flatten()));
             continue;
         };
         let passed = |seconds: i64| seconds + MAX_STEP_BACK < last;
         twelve_hour |= says_half;
-        if twelve_hour && !says_half && matches!(message.form, Form::Time { .. }) {
+        if twelve_hour && !says_half && matches!(message.form, HeaderForm::Time { .. }) {
             // After "2:42 PM", the same speaker's "2:43" is in the afternoon too.
             let morning = seconds % HALF_DAY;
             seconds = if passed(morning) && !passed(morning + HALF_DAY) { morning + HALF_DAY } else { morning };

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
-use super::calendar::{Clock, Day, Stamp};
+use super::calendar::{Day, Stamp, TimeOfDay};
 use crate::signal::Level;
 
 const MAX_NAME_BYTES: usize = 80;
@@ -37,7 +37,7 @@ static DIVIDER: LazyLock<Regex> =
 static REACTION: LazyLock<Regex> = LazyLock::new(|| {
     whole_line(r" *(?:(?::[a-z0-9_+-]+:|[\p{Extended_Pictographic}\p{Emoji_Modifier}\x{fe0f}\x{200d}]) *[0-9]{0,3} *)+")
 });
-static FURNITURE: LazyLock<Regex> = LazyLock::new(|| {
+static WINDOW_TEXT: LazyLock<Regex> = LazyLock::new(|| {
     whole_line(concat!(
         " *(?:[0-9]+ (?:more )?repl(?:y|ies)(?: *last reply .*| from .*)?|last reply .*(?:ago|at [0-9].*|view thread)",
         "|view thread|new messages|[0-9]+ [a-z]+ reactions?[.]?",
@@ -60,7 +60,7 @@ fn stamp_pattern() -> String {
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-pub enum Form {
+pub enum HeaderForm {
     /// Text with no header.
     #[default]
     Paragraph,
@@ -78,7 +78,7 @@ pub enum Form {
 
 pub struct Header<'t> {
     pub stamp: Stamp<'t>,
-    pub form: Form,
+    pub form: HeaderForm,
     pub author: &'t str,
     pub text: &'t str,
 }
@@ -91,22 +91,22 @@ pub fn timed_header(line: &str) -> Option<Header<'_>> {
     if let Some(found) = TIME_ALONE.captures(line) {
         // Slack gives a speaker's later messages the bare hour and minute.
         let under_name = ["indent", "date", "half"].iter().any(|name| found.name(name).is_some());
-        return Some(Header { stamp: stamp(&found)?, form: Form::Time { under_name }, author: "", text: "" });
+        return Some(Header { stamp: stamp(&found)?, form: HeaderForm::Time { under_name }, author: "", text: "" });
     }
     if let Some(found) = UNBRACKETED.captures(line) {
         let (author, text) = speaker(&found)?;
-        return Some(Header { stamp: stamp(&found)?, form: Form::Unbracketed, author, text });
+        return Some(Header { stamp: stamp(&found)?, form: HeaderForm::Unbracketed, author, text });
     }
     let found = NAME_THEN_TIME.captures(line)?;
     let (author, gap) = (group(&found, "name"), group(&found, "gap"));
     let set_apart = gap.contains(['[', '\t']) || gap.contains("  ");
     let named = if set_apart { is_name(author) } else { is_plainly_a_name(author) };
-    named.then_some(Header { stamp: stamp(&found)?, form: Form::Block, author, text: "" })
+    named.then_some(Header { stamp: stamp(&found)?, form: HeaderForm::Block, author, text: "" })
 }
 
 pub fn plain_header(line: &str) -> Option<Header<'_>> {
     let (author, text) = speaker(&SPOKEN.captures(line)?)?;
-    let header = Header { stamp: Stamp::default(), form: Form::Inline, author, text };
+    let header = Header { stamp: Stamp::default(), form: HeaderForm::Inline, author, text };
     (is_plainly_a_name(author) && !text.is_empty() && !line.starts_with(char::is_whitespace)).then_some(header)
 }
 
@@ -119,8 +119,8 @@ pub fn is_reaction(line: &str) -> bool {
 }
 
 /// Reply counts, joins and whatever else the window adds.
-pub fn is_furniture(line: &str) -> bool {
-    FURNITURE.is_match(line)
+pub fn is_window_text(line: &str) -> bool {
+    WINDOW_TEXT.is_match(line)
 }
 
 pub fn is_name(text: &str) -> bool {
@@ -154,9 +154,11 @@ fn bracketed<'t>(stamp: Stamp<'t>, rest: &'t str) -> Option<Header<'t>> {
     // Slack runs a speaker's later messages straight on from the bracket.
     let spaced = rest.starts_with(char::is_whitespace);
     Some(match SPOKEN.captures(words).and_then(|found| speaker(&found)) {
-        Some((author, text)) if spaced => Header { stamp, form: Form::Inline, author, text },
-        None if spaced && is_plainly_a_name(words) => Header { stamp, form: Form::NameOrText, author: words, text: "" },
-        _ => Header { stamp, form: Form::Time { under_name: false }, author: "", text: words },
+        Some((author, text)) if spaced => Header { stamp, form: HeaderForm::Inline, author, text },
+        None if spaced && is_plainly_a_name(words) => {
+            Header { stamp, form: HeaderForm::NameOrText, author: words, text: "" }
+        }
+        _ => Header { stamp, form: HeaderForm::Time { under_name: false }, author: "", text: words },
     })
 }
 
@@ -180,7 +182,7 @@ fn stamp<'t>(found: &Captures<'t>) -> Option<Stamp<'t>> {
         _ => return None,
     };
     let sign = if group(found, "east").starts_with('-') { -1 } else { 1 };
-    let clock = Clock {
+    let clock = TimeOfDay {
         seconds: hour * 3600 + number("minute") * 60 + number("second"),
         offset: number("east") * 3600 + sign * number("past") * 60,
         says_half: !half.is_empty(),

@@ -75,7 +75,7 @@ fn missing_dates_are_worked_out() {
 #[test]
 fn an_ambiguous_date_names_its_line_and_the_fix() {
     assert_eq!(
-        signals("\n[3/2/2026 9:00] dev1: a", NOW.parse().unwrap()).unwrap_err(),
+        signals("\n[3/2/2026 9:00] dev1: a", NOW.parse().unwrap()).unwrap_err().to_string(),
         "line 2: the date 3/2/2026 could be day/month or month/day, and the other dates do not settle it; \
          write it as 2026-02-03 or 2026-03-02"
     );

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{Scene, object};
 use crate::domain::{Declared, Version, routes};
-use crate::tools::cluster::ClusterTool::MeshWeight;
+use crate::tools::BuiltInTool::MeshWeight;
 
 /// It is declared to send a tenth of its traffic to the canary.
 fn split(stable: u32, canary: u32) -> Scene {
@@ -59,7 +59,11 @@ async fn a_destination_rule_tells_which_version_a_subset_is() {
     scene.assert_unfit(MeshWeight, json!({}), "no subset that gets traffic is failing").await;
     let subsets =
         [("stable", "v1"), ("canary", "v2")].map(|(name, it)| json!({"name": name, "labels": {"version": it}}));
-    scene.cluster.imagine(object("DestinationRule", "cart", json!({"host": "cart.shop.svc", "subsets": subsets})));
+    scene.cluster.upsert_in_memory(object(
+        "DestinationRule",
+        "cart",
+        json!({"host": "cart.shop.svc", "subsets": subsets}),
+    ));
     let preview = scene.plan(MeshWeight).await.preview;
     assert!(preview.contains("to canary=100 stable=0, since stable fails 50%"), "{preview}");
 }

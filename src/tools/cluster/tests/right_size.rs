@@ -6,7 +6,7 @@ use super::{Scene, hpa, object};
 use crate::domain::object::at;
 use crate::domain::quantity::MIB;
 use crate::domain::{Cause, Declared, Usage, Use};
-use crate::tools::cluster::ClusterTool::RightSize;
+use crate::tools::BuiltInTool::RightSize;
 
 const RESOURCES: &str = "/spec/template/spec/containers/0/resources";
 const SPOT: &str = "[spot]
@@ -61,7 +61,8 @@ async fn a_choice_that_is_both_dearer_and_riskier_is_not_on_the_front() {
     ];
     assert_eq!(plan.preview, preview.join("\n"));
     assert_eq!(plan.saves_monthly, Some(84.5));
-    let (cpu, memory) = (Some("500m".to_string()), Some("800Mi".to_string()));
+    let cpu = Some("500m".to_string());
+    let memory = Some("800Mi".to_string());
     assert_eq!(plan.declares, [Declared::Requests { container: "cart".into(), cpu, memory, is_main: true }]);
 }
 
@@ -95,7 +96,7 @@ async fn it_needs_enough_history_a_bearable_choice_and_the_container() {
 async fn a_request_stays_within_its_limit_and_one_that_an_hpa_measures_against_is_kept() {
     let scene = oversized("", 0.0);
     scene.edit(RESOURCES, json!({"requests": {"cpu": "100m", "memory": "128Mi"}, "limits": {"memory": "900Mi"}}));
-    scene.cluster.imagine(hpa(json!([{"resource": {"name": "cpu", "target": {"type": "Utilization"}}}])));
+    scene.cluster.upsert_in_memory(hpa(json!([{"resource": {"name": "cpu", "target": {"type": "Utilization"}}}])));
     let changed = scene.apply_and_undo(&scene.plan(RightSize).await).await;
     assert_eq!(at(&changed, RESOURCES)["requests"], json!({"cpu": "100m", "memory": "900Mi"}));
 }
@@ -107,11 +108,11 @@ async fn a_vertical_autoscaler_owns_the_requests_unless_it_only_recommends() {
         let spec = json!({"targetRef": {"kind": "Deployment", "name": "cart"}, "updatePolicy": {"updateMode": mode}});
         object("VerticalPodAutoscaler", "auto", spec)
     };
-    scene.cluster.imagine(vpa("Off"));
+    scene.cluster.upsert_in_memory(vpa("Off"));
     let plan = scene.plan(RightSize).await;
-    scene.cluster.imagine(vpa("Recreate"));
+    scene.cluster.upsert_in_memory(vpa("Recreate"));
     let owned = "the VerticalPodAutoscaler auto owns the requests of Deployment shop/cart";
-    assert_eq!(scene.apply(&plan.effect).await, Err(format!("stood down: {owned}")));
+    assert_eq!(scene.failure_of(&plan.effect).await, format!("stood down: {owned}"));
     scene.assert_unfit(RightSize, json!({}), owned).await;
 }
 

@@ -61,7 +61,7 @@ fn fuzz_file(runs: u64, file: &str, sample: &str) {
         for change in changes.chunks(1) {
             let edit = |text: &str| declare(text, change, &gitops, &Service::default(), "web");
             if let Ok(edited) = edit(text) {
-                assert_eq!(edit(&edited).as_ref(), Ok(&edited), "{change:?}");
+                assert_eq!(edit(&edited).ok().as_ref(), Some(&edited), "{change:?}");
                 is_taken = true;
             }
         }

@@ -1,8 +1,10 @@
 //! Sets one literal in Terraform's language, in place. A block's type and labels are keys like any other.
 
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Map, Value as Json};
 
-use super::{bare, get, replacement};
+use super::{get, replacement};
+use crate::tools::unquoted;
 
 const MAX_DEPTH: usize = 16;
 
@@ -13,43 +15,43 @@ struct Token<'a> {
 }
 
 /// An attribute or a block.
-struct Entry<'t, 'a> {
+struct Statement<'t, 'a> {
     keys: Vec<String>,
     value: &'t [Token<'a>],
 }
 
 /// Its literals and tables. Any other expression stands as an empty list.
-pub fn parse(text: &str) -> Result<Json, String> {
+pub fn parse(text: &str) -> Result<Json> {
     Ok(table(&tokens(text)?, 0))
 }
 
 /// Adds nothing: Terraform refuses a variable that is not declared.
-pub fn set(text: &str, path: &[String], value: &Json) -> Result<String, String> {
+pub fn set(text: &str, path: &[String], value: &Json) -> Result<String> {
     let name = path.join(".");
     let tokens = tokens(text)?;
     let content = table(&tokens, 0);
     let places = find(&tokens, path);
     if places.len() > 1 {
-        return Err(format!("it gives `{name}` more than once"));
+        bail!("it gives `{name}` more than once");
     }
-    let old = get(&content, path).ok_or_else(|| format!("it has no `{name}`"))?;
+    let old = get(&content, path).with_context(|| format!("it has no `{name}`"))?;
     let Some(mut value) = replacement(old, value, &name)? else { return Ok(text.into()) };
     if old.is_number() {
-        let number = serde_json::from_str(&bare(&value)).ok().filter(Json::is_number);
-        value = number.ok_or_else(|| format!("`{name}` is a number, and {value} is not"))?;
+        let number = serde_json::from_str(&unquoted(&value)).ok().filter(Json::is_number);
+        value = number.with_context(|| format!("`{name}` is a number, and {value} is not"))?;
     }
-    let [[token]] = places[..] else { return Err(format!("`{name}` is not a plain value")) };
+    let [[token]] = places[..] else { bail!("`{name}` is not a plain value") };
     let literal = value.to_string().replace("${", "$${").replace("%{", "%%{");
     let edited = format!("{}{literal}{}", &text[..token.at], &text[token.at + token.text.len()..]);
     if get(&parse(&edited)?, path) != Some(&value) {
-        return Err(format!("`{name}` cannot take {value}"));
+        bail!("`{name}` cannot take {value}");
     }
     Ok(edited)
 }
 
 fn table(tokens: &[Token], depth: usize) -> Json {
     let mut root = Json::Object(Map::new());
-    for Entry { keys, value } in entries(tokens) {
+    for Statement { keys, value } in entries(tokens) {
         let content = match (value, inside_braces(value)) {
             ([token], _) => serde_json::from_str(token.text).ok(),
             (_, Some(inner)) if depth < MAX_DEPTH => Some(table(inner, depth + 1)),
@@ -69,7 +71,9 @@ fn table(tokens: &[Token], depth: usize) -> Json {
 fn merge(known: &mut Json, more: Json) {
     match (known, more) {
         (Json::Object(known), Json::Object(more)) => {
-            more.into_iter().for_each(|(key, value)| merge(known.entry(key).or_insert(Json::Null), value));
+            for (key, value) in more {
+                merge(known.entry(key).or_insert(Json::Null), value);
+            }
         }
         (known, more) => *known = more,
     }
@@ -77,7 +81,7 @@ fn merge(known: &mut Json, more: Json) {
 
 /// Each value that is given at the path.
 fn find<'t, 'a>(tokens: &'t [Token<'a>], path: &[String]) -> Vec<&'t [Token<'a>]> {
-    let within = |entry: Entry<'t, 'a>| match path.strip_prefix(&entry.keys[..]) {
+    let within = |entry: Statement<'t, 'a>| match path.strip_prefix(&entry.keys[..]) {
         Some([]) => vec![entry.value],
         Some(rest) => inside_braces(entry.value).map(|inner| find(inner, rest)).unwrap_or_default(),
         None => Vec::new(),
@@ -92,7 +96,7 @@ fn inside_braces<'t, 'a>(value: &'t [Token<'a>]) -> Option<&'t [Token<'a>]> {
     }
 }
 
-fn entries<'t, 'a>(tokens: &'t [Token<'a>]) -> Vec<Entry<'t, 'a>> {
+fn entries<'t, 'a>(tokens: &'t [Token<'a>]) -> Vec<Statement<'t, 'a>> {
     let mut depth = 0;
     let statements = tokens.split(|token| {
         depth += nesting(token);
@@ -103,7 +107,7 @@ fn entries<'t, 'a>(tokens: &'t [Token<'a>]) -> Vec<Entry<'t, 'a>> {
         let (keys, rest) = statement.split_at(key_count);
         let value = if rest.first()?.text == "{" { rest } else { rest.get(1..)? };
         let keys = keys.iter().map(|key| key.text.trim_matches('"').to_string()).collect();
-        (1..=MAX_DEPTH).contains(&key_count).then_some(Entry { keys, value })
+        (1..=MAX_DEPTH).contains(&key_count).then_some(Statement { keys, value })
     });
     entries.collect()
 }
@@ -117,7 +121,7 @@ fn nesting(token: &Token) -> isize {
 }
 
 /// Without comments and spaces, but with line ends.
-fn tokens(text: &str) -> Result<Vec<Token<'_>>, String> {
+fn tokens(text: &str) -> Result<Vec<Token<'_>>> {
     let is_word = |c: char| c.is_alphanumeric() || "_-.".contains(c);
     let mut tokens = Vec::new();
     let mut rest = text;
@@ -133,13 +137,15 @@ fn tokens(text: &str) -> Result<Vec<Token<'_>>, String> {
             _ => Some(first.len_utf8()),
         };
         let unended = || format!("what begins on line {} has no end", text[..at].matches('\n').count() + 1);
-        let (token, after) = length.and_then(|length| rest.split_at_checked(length)).ok_or_else(unended)?;
+        let (token, after) = length.and_then(|length| rest.split_at_checked(length)).with_context(unended)?;
         if !is_comment && (first == '\n' || !first.is_whitespace()) {
             tokens.push(Token { at, text: token });
         }
         rest = after;
     }
-    if tokens.iter().map(nesting).sum::<isize>() == 0 { Ok(tokens) } else { Err("its brackets do not match".into()) }
+    let unclosed: isize = tokens.iter().map(nesting).sum();
+    ensure!(unclosed == 0, "its brackets do not match");
+    Ok(tokens)
 }
 
 fn heredoc_length(text: &str) -> Option<usize> {

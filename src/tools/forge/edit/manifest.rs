@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value as Json;
 
 use super::{Path, Setting, get, join};
@@ -14,7 +15,7 @@ pub fn is_one(documents: &Json) -> bool {
     documents.as_array().is_some_and(|documents| documents.iter().any(is_object))
 }
 
-pub fn settings(documents: &Json, declared: &Declared, service: &Service, name: &str) -> Result<Vec<Setting>, String> {
+pub fn settings(documents: &Json, declared: &Declared, service: &Service, name: &str) -> Result<Vec<Setting>> {
     let namespace = service.workload.as_ref().map(|workload| workload.namespace.as_str());
     let workload_name = service.workload.as_ref().map_or(name, |workload| workload.name.as_str());
     let spec = || spec_of(documents, &WORKLOADS, namespace, workload_name);
@@ -23,7 +24,7 @@ pub fn settings(documents: &Json, declared: &Declared, service: &Service, name: 
         Declared::Replicas { count } => {
             let path = join(&spec()?, &["replicas"]);
             // A manifest leaves it out so that an autoscaler can own it.
-            get(documents, &path).ok_or("it leaves `replicas` to something else")?;
+            get(documents, &path).context("it leaves `replicas` to something else")?;
             vec![(path, Json::from(*count))]
         }
         Declared::Image { container, image, .. } => {
@@ -53,16 +54,16 @@ pub fn selecting(
     labels: &BTreeMap<String, String>,
     changes_tolerations: bool,
     drops_label: bool,
-) -> Result<Vec<Setting>, String> {
+) -> Result<Vec<Setting>> {
     if changes_tolerations {
-        return Err("the move changes the pods' tolerations, which a pull request does not write".into());
+        bail!("the move changes the pods' tolerations, which a pull request does not write");
     }
     // With the labels of both capacities, no node might fit the pods.
     if drops_label {
-        return Err("the move takes a label out of the node selector, which a pull request does not do".into());
+        bail!("the move takes a label out of the node selector, which a pull request does not do");
     }
     if labels.is_empty() {
-        return Err("the capacity has no node selector to write".into());
+        bail!("the capacity has no node selector to write");
     }
     Ok(labels.iter().map(|(label, value)| (join(path, &[label.as_str()]), Json::from(value.as_str()))).collect())
 }
@@ -73,7 +74,7 @@ fn list<'a>(documents: &'a Json, path: &[String]) -> Vec<(Path, &'a Json)> {
     items.enumerate().map(|(index, item)| (join(path, &[index.to_string().as_str()]), item)).collect()
 }
 
-fn spec_of(documents: &Json, kinds: &[&str], namespace: Option<&str>, name: &str) -> Result<Path, String> {
+fn spec_of(documents: &Json, kinds: &[&str], namespace: Option<&str>, name: &str) -> Result<Path> {
     let mut found = list(documents, &[]);
     found.retain(|(_, object)| {
         let stated = object["metadata"]["namespace"].as_str();
@@ -83,24 +84,24 @@ fn spec_of(documents: &Json, kinds: &[&str], namespace: Option<&str>, name: &str
     });
     match &found[..] {
         [(path, _)] => Ok(join(path, &["spec"])),
-        [] => Err(format!("it has no {} named {name}", kinds.join(" or "))),
-        _ => Err(format!("it declares {name} more than once")),
+        [] => bail!("it has no {} named {name}", kinds.join(" or ")),
+        _ => bail!("it declares {name} more than once"),
     }
 }
 
 /// With no name given: the only one, or the one that is named after the workload.
-fn container_of(documents: &Json, pod: &[String], name: &str, workload: &str) -> Result<Path, String> {
+fn container_of(documents: &Json, pod: &[String], name: &str, workload: &str) -> Result<Path> {
     let mut containers = list(documents, &join(pod, &["containers"]));
     let wanted = if name.is_empty() { workload } else { name };
     if !name.is_empty() || containers.len() > 1 {
         containers.extend(list(documents, &join(pod, &["initContainers"])));
         containers.retain(|(_, container)| container["name"] == wanted);
     }
-    containers.pop().map(|(path, _)| path).ok_or_else(|| format!("{workload} has no container named {wanted}"))
+    containers.pop().map(|(path, _)| path).with_context(|| format!("{workload} has no container named {wanted}"))
 }
 
 /// The routes that `mesh_weight` would change, if they split their traffic among these subsets and no others.
-fn weighting(documents: &Json, spec: &[String], weights: &BTreeMap<String, u32>) -> Result<Vec<Setting>, String> {
+fn weighting(documents: &Json, spec: &[String], weights: &BTreeMap<String, u32>) -> Result<Vec<Setting>> {
     let mut settings = Vec::new();
     let document = spec.get(..1).unwrap_or_default();
     for pointer in get(documents, document).map(routes::like_main).unwrap_or_default() {
@@ -114,5 +115,6 @@ fn weighting(documents: &Json, spec: &[String], weights: &BTreeMap<String, u32>)
             settings.extend(route.into_iter().map(|(path, weight)| (path, Json::from(weight))));
         }
     }
-    if settings.is_empty() { Err("its main route does not split among these subsets".into()) } else { Ok(settings) }
+    ensure!(!settings.is_empty(), "its main route does not split among these subsets");
+    Ok(settings)
 }

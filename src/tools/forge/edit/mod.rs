@@ -5,29 +5,25 @@ mod manifest;
 mod values;
 mod yaml;
 
+use anyhow::{Result, bail};
 use serde_json::Value as Json;
 
 use crate::domain::{Declared, Gitops, Service};
+use crate::tools::unquoted;
 
 /// Keys and list positions, from the top.
 type Path = Vec<String>;
 type Setting = (Path, Json);
 
 /// An error says why the file cannot take the change, and quotes no value of it.
-pub fn declare(
-    file: &str,
-    declared: &[Declared],
-    gitops: &Gitops,
-    service: &Service,
-    name: &str,
-) -> Result<String, String> {
+pub fn declare(file: &str, declared: &[Declared], gitops: &Gitops, service: &Service, name: &str) -> Result<String> {
     let text = file.strip_prefix('\u{feff}').unwrap_or(file);
     let set = if gitops.is_terraform() { hcl::set } else { yaml::set };
     let mut edited = text.to_string();
     let mut written: Vec<Path> = Vec::new();
     for (path, value) in settings(text, declared, gitops, service, name)? {
         if written.contains(&path) {
-            return Err("it has one key for what two containers need".into());
+            bail!("it has one key for what two containers need");
         }
         edited = set(&edited, &path, &value)?;
         written.push(path);
@@ -35,26 +31,20 @@ pub fn declare(
     Ok(format!("{}{edited}", &file[..file.len() - text.len()]))
 }
 
-fn settings(
-    text: &str,
-    declared: &[Declared],
-    gitops: &Gitops,
-    service: &Service,
-    name: &str,
-) -> Result<Vec<Setting>, String> {
-    let each = |settings: &dyn Fn(&Declared) -> Result<Vec<Setting>, String>| {
+fn settings(text: &str, declared: &[Declared], gitops: &Gitops, service: &Service, name: &str) -> Result<Vec<Setting>> {
+    let each = |settings: &dyn Fn(&Declared) -> Result<Vec<Setting>>| {
         declared.iter().map(settings).collect::<Result<Vec<_>, _>>().map(|lists| lists.concat())
     };
     let workload = service.workload.as_ref().map_or(name, |workload| workload.name.as_str());
     if gitops.is_terraform() {
-        let file = values::File::terraform(hcl::parse(text)?, gitops);
+        let file = values::ValuesFile::terraform(hcl::parse(text)?, gitops);
         return each(&|declared| file.settings(declared, workload));
     }
     let documents = yaml::parse(text)?;
     if manifest::is_one(&documents) {
         return each(&|declared| manifest::settings(&documents, declared, service, name));
     }
-    let file = values::File::helm(documents, gitops);
+    let file = values::ValuesFile::helm(documents, gitops);
     each(&|declared| file.settings(declared, workload))
 }
 
@@ -69,19 +59,14 @@ fn get<'a>(root: &'a Json, path: &[String]) -> Option<&'a Json> {
     })
 }
 
-/// A value as it reads without quotes.
-fn bare(value: &Json) -> String {
-    value.as_str().map_or_else(|| value.to_string(), String::from)
-}
-
 /// The new value in the type that the old one has; none if the two say the same.
-fn replacement(old: &Json, new: &Json, name: &str) -> Result<Option<Json>, String> {
+fn replacement(old: &Json, new: &Json, name: &str) -> Result<Option<Json>> {
     let is_template = |text: &str| ["${", "%{", "{{"].iter().any(|mark| text.contains(mark));
     match old {
-        Json::Array(_) | Json::Object(_) => Err(format!("`{name}` is not a plain value")),
-        Json::String(text) if is_template(text) => Err(format!("`{name}` is filled in by a template")),
-        _ if bare(old) == bare(new) => Ok(None),
-        Json::String(_) => Ok(Some(bare(new).into())),
+        Json::Array(_) | Json::Object(_) => bail!("`{name}` is not a plain value"),
+        Json::String(text) if is_template(text) => bail!("`{name}` is filled in by a template"),
+        _ if unquoted(old) == unquoted(new) => Ok(None),
+        Json::String(_) => Ok(Some(unquoted(new).into())),
         _ => Ok(Some(new.clone())),
     }
 }

@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use super::{declare, hcl};
 use crate::domain::{Declared, Gitops, Service};
 
-fn edit(file: &str, keys: &str, text: &str, declared: &[Declared]) -> Result<String, String> {
+fn edit(file: &str, keys: &str, text: &str, declared: &[Declared]) -> anyhow::Result<String> {
     let gitops: Gitops = toml::from_str(&format!("file = '{file}'\nkeys = {{ {keys} }}")).unwrap();
     declare(text, declared, &gitops, &Service::default(), "web")
 }
@@ -94,10 +94,10 @@ fn a_manifest_changes_only_where_it_must() {
         .replace("            image: web:1.9\n", added)
         .replace("weight: 40", "weight: 100")
         .replace("# new", "# new\n          weight: 0");
-    assert_eq!(edit("web.yaml", "", MANIFEST, &declared), Ok(wanted.clone()));
-    assert_eq!(edit("web.yaml", "", &wanted, &declared), Ok(wanted.clone()));
+    assert_eq!(edit("web.yaml", "", MANIFEST, &declared).unwrap(), wanted);
+    assert_eq!(edit("web.yaml", "", &wanted, &declared).unwrap(), wanted);
     let from_windows = |text: &str| format!("\u{feff}{}", text.replace('\n', "\r\n"));
-    assert_eq!(edit("web.yaml", "", &from_windows(MANIFEST), &declared), Ok(from_windows(&wanted)));
+    assert_eq!(edit("web.yaml", "", &from_windows(MANIFEST), &declared).unwrap(), from_windows(&wanted));
 }
 
 #[test]
@@ -121,9 +121,9 @@ fn helm_values_keep_their_comments_and_quotes() {
 #[test]
 fn every_one_of_repeated_blocks_is_read() {
     let text = "locals {\n  cpu = 1\n}\nlocals {\n  ram = 2\n}\n";
-    assert_eq!(hcl::parse(text), Ok(serde_json::json!({"locals": {"cpu": 1, "ram": 2}})));
+    assert_eq!(hcl::parse(text).unwrap(), serde_json::json!({"locals": {"cpu": 1, "ram": 2}}));
     let split = "variable \"replicas\" {\n  default = 2\n}\nvariable \"replicas\" {\n  type = number\n}\n";
-    assert_eq!(edit("variables.tf", "", split, &[replicas(4)]), Ok(split.replace('2', "4")));
+    assert_eq!(edit("variables.tf", "", split, &[replicas(4)]).unwrap(), split.replace('2', "4"));
 }
 
 #[test]
@@ -140,11 +140,14 @@ fn terraform_variables_and_defaults_change_in_place() {
         .replace(": 60", ": 0")
         .replace("cpu = 2", "cpu = 0.5")
         .replace("2Gi", "1Gi");
-    assert_eq!(edit("prod.tfvars", "cpu = 'size.cpu', memory = 'size.ram'", tfvars, &declared), Ok(wanted));
+    assert_eq!(edit("prod.tfvars", "cpu = 'size.cpu', memory = 'size.ram'", tfvars, &declared).unwrap(), wanted);
 
     let variables = "variable \"zones\" { default = 2 }\nvariable \"replicas\" {\n  type    = number\n  validation {\n    \
                      condition = var.replicas >= 2\n  }\n  default = 2 # least\n}\n";
-    assert_eq!(edit("variables.tf", "", variables, &[replicas(4)]), Ok(variables.replace("2 # least", "4 # least")));
+    assert_eq!(
+        edit("variables.tf", "", variables, &[replicas(4)]).unwrap(),
+        variables.replace("2 # least", "4 # least")
+    );
 }
 
 #[test]
@@ -168,7 +171,7 @@ fn what_cannot_be_edited_safely_is_refused_with_the_reason() {
     ];
     for (file, text, declared, reason) in cases {
         let outcome = edit(file, "", text, &[declared]);
-        assert!(outcome.as_ref().is_err_and(|why| why.contains(reason)), "{text}: {outcome:?}");
+        assert!(outcome.as_ref().is_err_and(|why| why.to_string().contains(reason)), "{text}: {outcome:?}");
     }
 }
 
@@ -186,7 +189,7 @@ fn weights_change_only_in_routes_with_the_host_and_split_of_the_main_one() {
         let routes = [route("payments", 90), route("web", stable), route("web", 50), route("web", stable)].concat();
         format!("apiVersion: v1\nkind: VirtualService\nmetadata:\n  name: web\nspec:\n  http:\n{routes}")
     };
-    assert_eq!(edit("web.yaml", "", &file(90), &[weights(100, 0)]), Ok(file(100)));
+    assert_eq!(edit("web.yaml", "", &file(90), &[weights(100, 0)]).unwrap(), file(100));
 }
 
 #[test]
@@ -201,7 +204,7 @@ fn values_that_name_no_container_are_the_main_ones() {
     let helm = "image:\n  tag: a\nresources:\n  requests:\n    memory: 1Gi\n";
     for (file, text) in [("a.yaml", helm), ("a.tfvars", "image_tag = \"a\"\nmemory = \"1Gi\"\n")] {
         for declared in of("proxy", false) {
-            let why = edit(file, "", text, &[declared]).unwrap_err();
+            let why = edit(file, "", text, &[declared]).unwrap_err().to_string();
             assert!(why.contains("proxy is not known to be the main one"), "{why}");
         }
         assert!(edit(file, "", text, &of("app", true)).is_ok() && edit(file, "", text, &of("web", false)).is_ok());
@@ -216,7 +219,7 @@ fn a_move_that_needs_more_than_new_labels_is_refused_unless_a_boolean_makes_it()
         let node_selector = BTreeMap::from([("pool".to_string(), "spot".to_string())]);
         let declared = [Declared::Capacity { spot: true, node_selector, changes_tolerations, drops_label }];
         for text in [MANIFEST, "nodeSelector: {}\n"] {
-            assert!(edit("a.yaml", "", text, &declared).unwrap_err().contains(reason));
+            assert!(edit("a.yaml", "", text, &declared).unwrap_err().to_string().contains(reason));
         }
         assert_eq!(edit("a.tfvars", "", "spot = false\n", &declared).unwrap(), "spot = true\n");
     }

@@ -1,5 +1,6 @@
 //! Where each declared value is in Helm values or Terraform variables.
 
+use anyhow::{Context, Result, anyhow, bail};
 use serde_json::Value as Json;
 
 use super::manifest::selecting;
@@ -14,29 +15,29 @@ enum Format {
     Variables,
 }
 
-pub struct File<'a> {
+pub struct ValuesFile<'a> {
     format: Format,
     content: Json,
     keys: &'a GitopsKeys,
 }
 
-impl<'a> File<'a> {
-    pub fn helm(documents: Json, gitops: &'a Gitops) -> File<'a> {
-        File { format: Format::Helm, content: documents, keys: &gitops.keys }
+impl<'a> ValuesFile<'a> {
+    pub fn helm(documents: Json, gitops: &'a Gitops) -> ValuesFile<'a> {
+        ValuesFile { format: Format::Helm, content: documents, keys: &gitops.keys }
     }
 
-    pub fn terraform(content: Json, gitops: &'a Gitops) -> File<'a> {
+    pub fn terraform(content: Json, gitops: &'a Gitops) -> ValuesFile<'a> {
         let format = if gitops.file.ends_with(".tf") { Format::Variables } else { Format::Tfvars };
-        File { format, content, keys: &gitops.keys }
+        ValuesFile { format, content, keys: &gitops.keys }
     }
 
-    pub fn settings(&self, declared: &Declared, workload: &str) -> Result<Vec<Setting>, String> {
+    pub fn settings(&self, declared: &Declared, workload: &str) -> Result<Vec<Setting>> {
         let keys = self.keys;
         let require_main = |container: &str, is_main: bool| {
             if is_main || container.is_empty() || container == workload {
                 Ok(())
             } else {
-                Err(format!("it names no containers, and {container} is not known to be the main one of {workload}"))
+                Err(anyhow!("it names no containers, and {container} is not known to be the main one of {workload}"))
             }
         };
         Ok(match declared {
@@ -74,7 +75,7 @@ impl<'a> File<'a> {
 
     /// The key that the user gave, or else the conventional one. Nothing would read a key that was only guessed,
     /// so the file must have the first part of that.
-    fn key(&self, given: &Option<String>, name: &str, in_helm: &str) -> Result<Path, String> {
+    fn key(&self, given: &Option<String>, name: &str, in_helm: &str) -> Result<Path> {
         if let Some(given) = given {
             return Ok(self.path(given));
         }
@@ -82,14 +83,14 @@ impl<'a> File<'a> {
         let first = usual.split('.').next().unwrap_or(usual);
         match get(&self.content, &self.path(first)) {
             Some(_) => Ok(self.path(usual)),
-            None => Err(format!("it has no `{first}`; name the key in gitops.keys.{name}")),
+            None => bail!("it has no `{first}`; name the key in gitops.keys.{name}"),
         }
     }
 
     /// The first of two ways to say a thing, if the user names it, or names neither and Terraform has it.
     fn preferred(&self, given: &Option<String>, name: &str, other: &Option<String>) -> Option<Path> {
         let is_wanted = given.is_some() || (other.is_none() && self.format != Format::Helm);
-        self.key(given, name, name).ok().filter(|_| is_wanted)
+        if is_wanted { self.key(given, name, name).ok() } else { None }
     }
 
     fn path(&self, dotted: &str) -> Path {
@@ -107,9 +108,9 @@ impl<'a> File<'a> {
 
     /// Values do not say which container an image is for, so only the version of the same image is changed.
     /// Where they do not name the image either, `if_unnamed` decides.
-    fn image(&self, image: &str, if_unnamed: Result<(), String>) -> Result<Setting, String> {
+    fn image(&self, image: &str, if_unnamed: Result<()>) -> Result<Setting> {
         let (name, tag) = split_image(image);
-        let tag = || tag.map(Json::from).ok_or_else(|| format!("it takes a tag, and {image} has none"));
+        let tag = || tag.map(Json::from).with_context(|| format!("it takes a tag, and {image} has none"));
         if let Some(path) = self.preferred(&self.keys.image_tag, "image_tag", &self.keys.image) {
             if_unnamed?;
             return Ok((path, tag()?));
@@ -120,10 +121,10 @@ impl<'a> File<'a> {
         if old_name.is_empty() {
             if_unnamed?;
         } else if name != old_name && !name.ends_with(&format!("/{old_name}")) {
-            return Err(format!("its image is not {name}"));
+            bail!("its image is not {name}");
         }
         if old["digest"].as_str().is_some_and(|digest| !digest.is_empty()) {
-            return Err("a digest pins its image".into());
+            bail!("a digest pins its image");
         }
         Ok(if old.is_object() { (join(&path, &["tag"]), tag()?) } else { (path, image.into()) })
     }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::LazyLock;
 
+use anyhow::{Context, Result, anyhow, bail};
 use regex::Regex;
 use serde_json::{Value as Json, json};
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StructureStyle};
@@ -28,29 +29,30 @@ enum Shape {
 }
 
 /// A list of the documents that are mappings.
-pub fn parse(text: &str) -> Result<Json, String> {
+pub fn parse(text: &str) -> Result<Json> {
     let documents = serde_saphyr::from_multiple::<Json>(text).map_err(|error| {
         let place = error.location().map(|place| format!(" at line {}", place.line()));
-        format!("it is not plain YAML{}", place.unwrap_or_default())
+        anyhow!("it is not plain YAML{}", place.unwrap_or_default())
     })?;
     Ok(documents.into_iter().filter(Json::is_object).collect())
 }
 
 /// Adds the keys that are missing.
-pub fn set(text: &str, path: &[String], value: &Json) -> Result<String, String> {
+pub fn set(text: &str, path: &[String], value: &Json) -> Result<String> {
     let name = path.get(1..).unwrap_or_default().join(".");
     let mut expected = parse(text)?;
-    let Some(value) = get(&expected, path).map_or(Ok(Some(value.clone())), |old| replacement(old, value, &name))?
-    else {
-        return Ok(text.into());
+    let changed = match get(&expected, path) {
+        Some(old) => replacement(old, value, &name)?,
+        None => Some(value.clone()),
     };
-    let edited = spliced(text, path, &value).ok_or_else(|| format!("`{name}` cannot be edited in place"))?;
+    let Some(value) = changed else { return Ok(text.into()) };
+    let edited = spliced(text, path, &value).with_context(|| format!("`{name}` cannot be edited in place"))?;
     if let Some(place) = place(&mut expected, path) {
         *place = value;
     }
     // An anchor or a merge key, above all, makes one edit change more than one value.
     if parse(&edited).ok() != Some(expected) {
-        return Err(format!("`{name}` cannot be changed without changing other values"));
+        bail!("`{name}` cannot be changed without changing other values");
     }
     Ok(edited)
 }
@@ -70,7 +72,8 @@ fn place<'a>(root: &'a mut Json, path: &[String]) -> Option<&'a mut Json> {
 
 fn spliced(text: &str, path: &[String], value: &Json) -> Option<String> {
     let root = tree(text)?;
-    let (mut node, mut missing) = (&root, path);
+    let mut node = &root;
+    let mut missing = path;
     while let Some((key, rest)) = missing.split_first()
         && let Some(child) = node.child(key)
     {

@@ -19,7 +19,7 @@ type Query = BTreeMap<String, String>;
 type Reply = (u16, Json);
 
 /// What the next call whose method and path end so gets instead of its answer.
-pub struct Fault {
+pub struct InjectedFault {
     pub call: (Method, &'static str),
     pub status: u16,
     pub headers: Vec<(&'static str, String)>,
@@ -42,7 +42,7 @@ pub struct Repo {
     pub pulls: Vec<Pull>,
     /// Of pipeline 7, in GitLab's words.
     pub pipeline: &'static str,
-    pub fault: Option<Fault>,
+    pub fault: Option<InjectedFault>,
     pub calls: usize,
 }
 

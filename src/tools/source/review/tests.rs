@@ -1,4 +1,4 @@
-use super::check;
+use super::check_edit;
 
 const PYTHON: &str = "\
 def total(cart, rates):
@@ -59,7 +59,10 @@ fn verdict(path: &str, find: &str, replace: &str) -> String {
         _ => SCRIPT,
     };
     assert_eq!(before.matches(find).count(), 1, "{path}: {find}");
-    let refusal = check(path, before, &before.replace(find, replace)).err().unwrap_or_default();
+    let refusal = check_edit(path, before, &before.replace(find, replace))
+        .err()
+        .map(|error| error.to_string())
+        .unwrap_or_default();
     refusal.split(", so ").next().unwrap().to_string()
 }
 
@@ -162,5 +165,5 @@ fn each_other_refusal_names_its_cause() {
 #[test]
 fn an_old_flaw_is_not_held_against_the_edit() {
     let before = "def f(a):\n    try:\n        g(a)\n    except OSError:\n        pass\n\nx = 1\n  y = 2\n";
-    assert_eq!(check("a.py", before, &before.replace("g(a)", "g(a or 0)")), Ok(()));
+    check_edit("a.py", before, &before.replace("g(a)", "g(a or 0)")).unwrap();
 }

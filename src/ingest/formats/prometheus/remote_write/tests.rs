@@ -47,7 +47,11 @@ fn encode(version: Version, all: &[Sent]) -> Vec<u8> {
             }
         });
     }
-    symbols.iter().filter(|_| version == Version::Two).for_each(|it| put_bytes(&mut request, 4, it.as_bytes()));
+    if version == Version::Two {
+        for symbol in symbols {
+            put_bytes(&mut request, 4, symbol.as_bytes());
+        }
+    }
     request
 }
 

@@ -31,7 +31,7 @@ words!(Topic {
 });
 
 impl Topic {
-    /// Any update may have raised the severity; only the incident's [`Story`] tells whether it did.
+    /// Any update may have raised the severity; only the incident's [`IncidentView`] tells whether it did.
     pub fn of(data: &EventData) -> Option<Topic> {
         Some(match data {
             EventData::IncidentOpened { .. } => Topic::Opened,
@@ -66,7 +66,7 @@ impl Topic {
 
 /// Who has the incident.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub enum Stage {
+pub enum Handling {
     #[default]
     Automated,
     NeedsPerson,
@@ -76,13 +76,13 @@ pub enum Stage {
 
 /// It is read from the log and not from the stored incident, so that a late message says what was true then.
 #[derive(Debug, Clone, Default)]
-pub struct Story {
+pub struct IncidentView {
     pub opened_at: Time,
     pub service: ServiceId,
     /// Every service involved.
     pub services: Vec<String>,
     pub severity: Severity,
-    pub stage: Stage,
+    pub handling: Handling,
     /// The incident that it is taken for a symptom of.
     pub follows: Option<IncidentId>,
     pub followers: u64,
@@ -102,8 +102,8 @@ pub struct Story {
     proposed: String,
 }
 
-impl Story {
-    pub fn after(mut self, event: &Event) -> Story {
+impl IncidentView {
+    pub fn after(mut self, event: &Event) -> IncidentView {
         let data = &event.draft.data;
         self.service = event.draft.service.clone();
         if let EventData::IncidentOpened { title, .. }
@@ -123,13 +123,17 @@ impl Story {
                 self.summary = summary.clone();
             }
             EventData::IncidentUpdated { severity, services, follows, followers, overdue, .. } => {
-                (self.follows, self.followers, self.is_overdue) = (*follows, *followers, *overdue);
+                self.follows = *follows;
+                self.followers = *followers;
+                self.is_overdue = *overdue;
                 self.severity = *severity;
                 self.services = services.clone();
             }
             EventData::IncidentEscalated { severity, summary, .. } => {
                 // One that flaps opens again on its own account.
-                self.follows.take_if(|_| self.stage == Stage::Resolved);
+                if self.handling == Handling::Resolved {
+                    self.follows = None;
+                }
                 self.severity = *severity;
                 self.summary = summary.clone();
             }
@@ -149,17 +153,17 @@ impl Story {
             EventData::VerifyFinished { .. } | EventData::ActionUndone { .. } => self.add_outcome(&describe(data)),
             _ => {}
         }
-        self.stage = match Topic::of(data) {
-            Some(Topic::ApprovalRequested | Topic::Escalated) => Stage::NeedsPerson,
-            Some(Topic::Acknowledged) => Stage::Acknowledged,
-            Some(Topic::Resolved) => Stage::Resolved,
-            Some(Topic::ApprovalDecided) => Stage::Automated,
-            _ if matches!(data, EventData::ActionStarted { .. }) => Stage::Automated,
-            _ => self.stage,
+        self.handling = match Topic::of(data) {
+            Some(Topic::ApprovalRequested | Topic::Escalated) => Handling::NeedsPerson,
+            Some(Topic::Acknowledged) => Handling::Acknowledged,
+            Some(Topic::Resolved) => Handling::Resolved,
+            Some(Topic::ApprovalDecided) => Handling::Automated,
+            _ if matches!(data, EventData::ActionStarted { .. }) => Handling::Automated,
+            _ => self.handling,
         };
         if matches!(data, EventData::ApprovalRequested { .. } | EventData::IncidentEscalated { .. }) {
             self.pending = Some(data.clone());
-        } else if self.stage != Stage::NeedsPerson {
+        } else if self.handling != Handling::NeedsPerson {
             self.pending = None;
         }
         self

@@ -16,7 +16,7 @@ const MARK: &str = "# sentinel-rule ";
 const RENEWAL_MARK: &str = "# sentinel-renewed-from ";
 
 #[derive(Clone)]
-pub struct Entry {
+pub struct StoredRule {
     pub id: u32,
     pub expires: Time,
     /// The expiry before the latest renewal.
@@ -26,8 +26,8 @@ pub struct Entry {
 }
 
 /// It refuses a file with rules that are not Sentinel's, which a rewrite would lose.
-pub fn read(path: &Path) -> Result<Vec<Entry>> {
-    let mut entries: Vec<Entry> = Vec::new();
+pub fn read(path: &Path) -> Result<Vec<StoredRule>> {
+    let mut entries: Vec<StoredRule> = Vec::new();
     let text = read_text_if_present(path)?.unwrap_or_default();
     let mut continues = false;
     for (index, line) in text.lines().map(str::trim).enumerate() {
@@ -38,7 +38,7 @@ pub fn read(path: &Path) -> Result<Vec<Entry>> {
         } else if let (Some(time), Some(entry)) = (line.strip_prefix(RENEWAL_MARK), entries.last_mut()) {
             entry.renewed_from = Some(time.parse().ok().with_context(|| problem("expected a time"))?);
         } else if !line.is_empty() && !line.starts_with('#') {
-            let entry = entries.last_mut().filter(|_| continues);
+            let entry = if continues { entries.last_mut() } else { None };
             let entry = entry.with_context(|| problem("Sentinel did not write this; move it to another file"))?;
             entry.text.push_str(line);
             entry.text.push('\n');
@@ -48,20 +48,21 @@ pub fn read(path: &Path) -> Result<Vec<Entry>> {
     Ok(entries)
 }
 
-fn parse_mark(mark: &str) -> Option<Entry> {
+fn parse_mark(mark: &str) -> Option<StoredRule> {
     let (id, rest) = mark.split_once(" expires ")?;
     let (expires, summary) = rest.split_once(' ')?;
-    let (id, expires) = (id.parse().ok()?, expires.parse().ok()?);
-    Some(Entry { id, expires, renewed_from: None, summary: summary.into(), text: String::new() })
+    let id = id.parse().ok()?;
+    let expires = expires.parse().ok()?;
+    Some(StoredRule { id, expires, renewed_from: None, summary: summary.into(), text: String::new() })
 }
 
 /// The web server sees the old file or the new one, and may read either.
-pub fn write(path: &Path, entries: &[Entry]) -> Result<()> {
+pub fn write(path: &Path, entries: &[StoredRule]) -> Result<()> {
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let attempt = || -> std::io::Result<()> {
         let mut file = NamedTempFile::new_in(folder)?;
         file.write_all(HEADER.as_bytes())?;
-        for Entry { id, expires, renewed_from, summary, text } in entries {
+        for StoredRule { id, expires, renewed_from, summary, text } in entries {
             writeln!(file, "\n{MARK}{id} expires {expires:.0} {summary}")?;
             if let Some(earlier) = renewed_from {
                 writeln!(file, "{RENEWAL_MARK}{earlier:.0}")?;

@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 
-use super::chance::{Chance, Pace};
 use super::cluster::Kubernetes;
 use super::faults::Faults;
-use super::logs::Logbook;
-use super::metrics::Meters;
+use super::logs::LogGenerator;
+use super::metrics::MetricGenerator;
+use super::randomness::{Pace, Randomness};
 use super::scenario::{Answer, Happening, Scenario};
-use super::traces::Traffic;
+use super::traces::TraceGenerator;
 use super::transcript::Transcript;
 use super::webhooks;
 use crate::clients::kubernetes::Cluster;
@@ -19,14 +19,14 @@ use crate::ingest::Repositories;
 use crate::settings::Settings;
 use crate::signal::{Batcher, Time};
 
-pub struct Stage<'s> {
+pub struct Simulator<'s> {
     scenario: &'s Scenario,
-    chance: Chance,
+    randomness: Randomness,
     pace: Pace,
     faults: Faults<'s>,
-    meters: Meters<'s>,
-    logbook: Logbook<'s>,
-    traffic: Traffic<'s>,
+    metrics: MetricGenerator<'s>,
+    logs: LogGenerator<'s>,
+    traffic: TraceGenerator<'s>,
     kubernetes: Kubernetes<'s>,
     repositories: Repositories,
     /// When the first fault began.
@@ -42,19 +42,19 @@ pub struct Reaction<'s> {
     answer: Option<&'s Answer>,
 }
 
-impl<'s> Stage<'s> {
-    pub fn new(scenario: &'s Scenario, settings: &Settings, mut chance: Chance) -> Result<Stage<'s>> {
-        Ok(Stage {
+impl<'s> Simulator<'s> {
+    pub fn new(scenario: &'s Scenario, settings: &Settings, mut randomness: Randomness) -> Result<Simulator<'s>> {
+        Ok(Simulator {
             scenario,
-            pace: chance.pace(scenario.begins),
+            pace: randomness.pace(scenario.begins),
             faults: Faults::new(scenario),
-            meters: Meters::new(scenario, &mut chance),
-            logbook: Logbook::new(scenario, &mut chance),
-            traffic: Traffic::new(scenario, &mut chance),
+            metrics: MetricGenerator::new(scenario, &mut randomness),
+            logs: LogGenerator::new(scenario, &mut randomness),
+            traffic: TraceGenerator::new(scenario, &mut randomness),
             kubernetes: Kubernetes::new(scenario, settings)?,
             repositories: crate::ingest::repositories(&settings.service),
             onset: None,
-            chance,
+            randomness,
         })
     }
 
@@ -74,20 +74,23 @@ impl<'s> Stage<'s> {
         }
         self.kubernetes.write(now, out);
         self.faults.follow(&self.kubernetes.pods, &mut news);
-        news.into_iter().for_each(|text| transcript.tell(now, text));
+        for text in news {
+            transcript.tell(now, text);
+        }
         self.onset = self.onset.or(self.faults.any_began().then_some(now));
         let faults = self.faults.strengths();
-        self.meters.write(&faults, &self.kubernetes, now, &mut self.chance, out);
-        self.logbook.write(&faults, now, &mut self.chance, out);
-        self.traffic.write(&faults, &self.kubernetes, now, &mut self.chance, out);
+        self.metrics.write(&faults, &self.kubernetes, now, &mut self.randomness, out);
+        self.logs.write(&faults, now, &mut self.randomness, out);
+        self.traffic.write(&faults, &self.kubernetes, now, &mut self.randomness, out);
         Ok(())
     }
 
     fn happen(&mut self, event: &Happening, now: Time, out: &mut Batcher) -> Result<String> {
         let Some(sender) = &event.webhook else { return self.kubernetes.happen(event, now, out) };
-        let signals =
-            webhooks::signals(sender, &event.payload, now, &self.repositories).map_err(|problem| anyhow!(problem))?;
-        signals.iter().for_each(|signal| out.push_signal(signal));
+        let signals = webhooks::signals(sender, &event.payload, now, &self.repositories)?;
+        for signal in &signals {
+            out.push_signal(signal);
+        }
         let gist = signals.first().and_then(|first| first.body.lines().next());
         Ok(format!("{sender} sends: {}", gist.unwrap_or("nothing that Sentinel reads")))
     }
@@ -99,7 +102,8 @@ impl<'s> Stage<'s> {
             let is_due = answer.during.as_ref().is_none_or(|fault| self.faults.holds(fault));
             answer.tool == action.tool && answer.undo == is_undo && answer.target.admits(&action.target.name) && is_due
         });
-        let (takes, effect) = (answer.map_or(Duration::ZERO, |answer| answer.takes), action.effect.clone());
+        let takes = answer.map_or(Duration::ZERO, |answer| answer.takes);
+        let effect = action.effect.clone();
         let target = action.target.name.clone();
         if takes > action.timeout {
             let result = ToolResult::failed(format!("timed out after {}", duration_text(action.timeout)));
@@ -113,10 +117,11 @@ impl<'s> Stage<'s> {
     }
 
     pub async fn finish(&mut self, reaction: Reaction<'s>, now: Time, transcript: &mut Transcript) -> ToolResult {
-        if let (Effect::Cluster(change), true) = (&reaction.effect, reaction.result.ok)
-            && let Err(cause) = self.kubernetes.apply(change).await
+        if reaction.result.ok
+            && let Effect::Cluster(change) = &reaction.effect
+            && let Err(error) = self.kubernetes.apply(change).await
         {
-            return ToolResult::failed(cause);
+            return ToolResult::failed(format!("{error:#}"));
         }
         let mut news = Vec::new();
         if let Some(answer) = reaction.answer {
@@ -125,7 +130,9 @@ impl<'s> Stage<'s> {
             }
             self.faults.take(answer, &mut news);
         }
-        news.into_iter().for_each(|text| transcript.tell(now, text));
+        for text in news {
+            transcript.tell(now, text);
+        }
         reaction.result
     }
 }

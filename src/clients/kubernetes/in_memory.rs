@@ -6,25 +6,27 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use anyhow::Result;
 use serde_json::{Value as Json, json};
 
-use super::Refusal;
+use super::StatusError;
 use crate::domain::object::{REVISION, at, list, put, template_digest, text};
 use crate::domain::{ClusterChange, ObjectKind, ObjectRef};
 
 /// By kind, namespace and name.
 type Objects = BTreeMap<[String; 3], Json>;
 
-pub struct Imagined {
+pub struct InMemory {
     pub(super) namespaces: Vec<String>,
     objects: Mutex<Objects>,
 }
 
-impl Imagined {
-    pub(super) fn new(namespaces: Vec<String>, mut objects: Vec<Json>) -> Imagined {
-        let imagined = Imagined { namespaces, objects: Mutex::default() };
+impl InMemory {
+    pub(super) fn new(namespaces: Vec<String>, mut objects: Vec<Json>) -> InMemory {
+        let in_memory = InMemory { namespaces, objects: Mutex::default() };
         // The ReplicaSets that are given come before those that are made.
         objects.sort_by_key(|object| object["kind"] == "Deployment");
-        objects.into_iter().for_each(|object| imagined.upsert(object));
-        imagined
+        for object in objects {
+            in_memory.upsert(object);
+        }
+        in_memory
     }
 
     fn lock(&self) -> MutexGuard<'_, Objects> {
@@ -43,7 +45,7 @@ impl Imagined {
     pub(super) fn get(&self, object: &ObjectRef) -> Result<Json> {
         let key = [object.kind.to_string(), object.namespace.clone(), object.name.clone()];
         let found = self.lock().get(&key).cloned();
-        Ok(found.ok_or_else(|| Refusal::new(404, &format!("{object} not found")))?)
+        Ok(found.ok_or_else(|| StatusError::new(404, &format!("{object} not found")))?)
     }
 
     pub(super) fn patch(&self, change: &ClusterChange, dry_run: bool) -> Result<Json> {

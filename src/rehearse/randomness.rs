@@ -9,7 +9,7 @@ use crate::signal::Time;
 const MAX_LEAD_IN_SECONDS: u64 = 180;
 const MAX_STRETCH: f64 = 0.15;
 
-pub struct Chance {
+pub struct Randomness {
     pub rng: Rng,
     /// The scenario's own seed runs it as it is written.
     varies: bool,
@@ -29,9 +29,9 @@ impl Pace {
     }
 }
 
-impl Chance {
-    pub fn new(seed: u64, varies: bool) -> Chance {
-        Chance { rng: Rng::with_seed(seed), varies }
+impl Randomness {
+    pub fn new(seed: u64, varies: bool) -> Randomness {
+        Randomness { rng: Rng::with_seed(seed), varies }
     }
 
     pub fn pace(&mut self, begins: Time) -> Pace {
@@ -55,7 +55,8 @@ impl Chance {
 
     /// How many independent arrivals there are, where `expected` is the mean.
     pub fn arrivals(&mut self, expected: f64) -> usize {
-        let (mut count, mut left) = (0, expected - self.wait());
+        let mut count = 0;
+        let mut left = expected - self.wait();
         while left > 0.0 {
             count += 1;
             left -= self.wait();

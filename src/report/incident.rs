@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::chart::{Chart, Mark, charts, clock};
+use super::chart::{Chart, Marker, charts, clock};
 use super::map::Map;
 use super::stages::{Spent, stages};
 use super::{Tone, describe, plots, topic};
@@ -18,7 +18,7 @@ const MAX_MARKED_ACTIONS: u32 = 9;
 const MAX_MARKS: usize = 12;
 
 #[derive(Debug, Serialize)]
-pub struct Story<'a> {
+pub struct IncidentReport<'a> {
     pub incident: &'a Incident,
     pub service: String,
     pub outcome: &'static str,
@@ -31,7 +31,7 @@ pub struct Story<'a> {
     pub stages: Vec<Spent>,
     pub timeline: Vec<Moment<'a>>,
     pub suspects: Vec<&'a Suspect>,
-    pub marks: Vec<Mark>,
+    pub marks: Vec<Marker>,
     pub charts: Vec<Chart>,
     pub map: Map,
     /// Of the last action that reached the gate.
@@ -63,13 +63,13 @@ pub struct Planned<'a> {
     gate: String,
     approved_by: Option<&'a str>,
     /// Completes "It …".
-    fate: String,
+    result_text: String,
     tone: Tone,
 }
 
-impl<'a> Story<'a> {
+impl<'a> IncidentReport<'a> {
     /// `events` are the incident's own, in order.
-    pub fn new(incident: &'a Incident, events: &'a [Event], exhibits: &Exhibits, now: Time) -> Story<'a> {
+    pub fn new(incident: &'a Incident, events: &'a [Event], exhibits: &Exhibits, now: Time) -> IncidentReport<'a> {
         let suspects: Vec<&Suspect> =
             incident.diagnosis.iter().flat_map(|diagnosis| &diagnosis.suspects).take(MAX_SUSPECTS).collect();
         let plans = plans(incident, events);
@@ -88,7 +88,7 @@ impl<'a> Story<'a> {
             ("What was done", what_was_done(&plans)),
             ("Where it stands", where_it_stands(incident, events, &lasted)),
         ];
-        Story {
+        IncidentReport {
             incident,
             service: incident.service.to_string(),
             outcome,
@@ -143,12 +143,12 @@ fn plans<'a>(incident: &Incident, events: &'a [Event]) -> Vec<Planned<'a>> {
                 rationale,
                 gate: String::new(),
                 approved_by: None,
-                fate: String::new(),
+                result_text: String::new(),
                 tone: Tone::Quiet,
             });
         }
         let Some(plan) = plans.last_mut() else { continue };
-        plan.fate = match data {
+        plan.result_text = match data {
             EventData::GateDecided { verdict, reasons, .. } => {
                 plan.gate = describe(data);
                 match verdict {
@@ -192,7 +192,7 @@ fn plans<'a>(incident: &Incident, events: &'a [Event]) -> Vec<Planned<'a>> {
     plans
 }
 
-fn marks(events: &[Event]) -> Vec<Mark> {
+fn marks(events: &[Event]) -> Vec<Marker> {
     let mark = |event: &Event| {
         let (badge, label, tone) = match &event.draft.data {
             EventData::ActionStarted { tool, target, attempt, .. } => {
@@ -204,7 +204,7 @@ fn marks(events: &[Event]) -> Vec<Mark> {
             EventData::IncidentResolved { .. } => ('R', "resolved".into(), Tone::Good),
             _ => return None,
         };
-        Some(Mark { time: event.time, badge, label, tone })
+        Some(Marker { time: event.time, badge, label, tone })
     };
     events.iter().filter_map(mark).take(MAX_MARKS).collect()
 }
@@ -269,10 +269,10 @@ fn what_was_done(plans: &[Planned]) -> String {
     if plans.is_empty() {
         return "Sentinel changed nothing.".into();
     }
-    let told = plans.iter().enumerate().map(|(index, Planned { tool, target, approved_by, fate, .. })| {
+    let told = plans.iter().enumerate().map(|(index, Planned { tool, target, approved_by, result_text, .. })| {
         let lead = if index == 0 { "The action" } else { "Then" };
         let approval = approved_by.map(|by| format!(", approved by {by},")).unwrap_or_default();
-        sentence(&format!("{lead} {tool} on {target}{approval} {fate}"))
+        sentence(&format!("{lead} {tool} on {target}{approval} {result_text}"))
     });
     told.collect::<Vec<_>>().join(" ")
 }
