@@ -21,7 +21,8 @@ pub async fn idle() {
     let nats = Nats::start().await;
     let daemon = Daemon::start(Some(&nats), &rules(RULES)).await;
     pause(3000).await;
-    println!("idle: {:.1} MB resident", megabytes(&daemon.process, "VmRSS:"));
+    let [resident, own] = ["VmRSS:", "RssAnon:"].map(|field| megabytes(&daemon.process, field));
+    println!("idle: {resident:.1} MB resident, {own:.1} of them anonymous");
 }
 
 /// Milliseconds from the spawn to `/readyz`, for each of ten starts.

@@ -1,16 +1,20 @@
 //! `benches/run [PART…]`: the release binary on real JetStream. A record counts once detection has
 //! seen it. A part is any start of a name below, such as `logs`, `logs-grpc-500` or `idle`.
-//! `soak`, or `soak=RATE` in records a second, takes half an hour and runs only when it is named.
+//! These take long, and run only when they are named: `history`, `million-steady`, `million-varying`, and `soak` or
+//! `soak=RATE` in records a second.
 
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod audit;
+mod history;
 mod latency;
 mod measures;
+mod memory;
 mod reasoning;
 mod requests;
 mod rotel;
 mod sending;
+mod shop;
 mod soak;
 #[allow(dead_code, unused_imports)]
 #[path = "../../tests/it/support/mod.rs"]
@@ -53,6 +57,14 @@ async fn main() {
             }
         }
     }
+    for kind in [Kind::Logs, Kind::Spans, Kind::Metrics] {
+        let name = format!("shop-{kind:?}").to_lowercase();
+        if is_wanted(&name) {
+            let load = shop::load(kind);
+            let name = format!("{name}, {:.0} records a request", load.records());
+            throughput::against_rotel(&name, Transport::Http, &load).await;
+        }
+    }
     for (name, part) in [
         ("scale", throughput::scale().boxed_local()),
         ("tail", throughput::tail().boxed_local()),
@@ -60,7 +72,8 @@ async fn main() {
         ("start", latency::start().boxed_local()),
         ("opening", latency::opening().boxed_local()),
         ("acting", latency::acting().boxed_local()),
-        ("bounds", reasoning::bounds().boxed_local()),
+        ("bounds-steady", memory::at_the_caps("bounds-steady", 100_000, false).boxed_local()),
+        ("bounds-varying", memory::at_the_caps("bounds-varying", 100_000, true).boxed_local()),
         ("thinking", reasoning::thinking().boxed_local()),
         ("audit", audit::million().boxed_local()),
     ] {
@@ -72,6 +85,9 @@ async fn main() {
         match part.split_once('=') {
             Some(("soak", rate)) => soak::run(Some(soak::rate(rate))).await,
             None if part == "soak" => soak::run(None).await,
+            None if part == "history" => history::week().await,
+            None if part == "million-steady" => memory::at_the_caps(part, 1_000_000, false).await,
+            None if part == "million-varying" => memory::at_the_caps(part, 1_000_000, true).await,
             _ => {}
         }
     }

@@ -14,9 +14,10 @@ const TEMPLATES: usize = 200;
 const SPANS_A_TRACE: usize = 5;
 
 // Stand-ins that `stamp` replaces.
-const NOW: u64 = 0x1111_2222_3333_4444;
-const LATER: u64 = 0x1111_2222_3333_5555;
-const SERIAL: u64 = 0x1111_2222_3333_6666;
+pub const NOW: u64 = 0x1111_2222_3333_4444;
+pub const LATER: u64 = 0x1111_2222_3333_5555;
+pub const SERIAL: u64 = 0x1111_2222_3333_6666;
+const NOISE: u64 = 0x1111_2222_3333_7777;
 
 #[derive(Clone, Copy)]
 pub struct Shape {
@@ -24,11 +25,13 @@ pub struct Shape {
     pub records: usize,
     pub services: usize,
     pub series: usize,
+    /// Whether each point of a gauge has a new value.
+    pub varies: bool,
 }
 
 impl Default for Shape {
     fn default() -> Shape {
-        Shape { records: 500, services: 50, series: 10_000 }
+        Shape { records: 500, services: 50, series: 10_000, varies: false }
     }
 }
 
@@ -41,13 +44,19 @@ pub enum Kind {
 
 pub struct Load {
     pub kind: Kind,
-    pub records: usize,
     pub templates: Vec<Template>,
+}
+
+impl Load {
+    /// In a request, on average.
+    pub fn records(&self) -> f64 {
+        self.templates.iter().map(|template| template.records as f64).sum::<f64>() / self.templates.len() as f64
+    }
 }
 
 impl Kind {
     pub fn load(self, shape: Shape) -> Load {
-        Load { kind: self, records: shape.records, templates: [logs, spans, metrics][self as usize](shape) }
+        Load { kind: self, templates: [logs, spans, metrics][self as usize](shape) }
     }
 
     pub fn http_path(self) -> &'static str {
@@ -65,14 +74,16 @@ impl Kind {
 
 pub struct Template {
     bytes: Vec<u8>,
+    pub records: u64,
     places: [Vec<usize>; 3],
+    noisy_places: Vec<usize>,
 }
 
 impl Template {
-    fn of(request: impl Message) -> Template {
+    pub fn of(request: impl Message, records: usize) -> Template {
         let bytes = request.encode_to_vec();
-        let places = [NOW, LATER, SERIAL].map(|mark| memchr::memmem::find_iter(&bytes, &mark.to_le_bytes()).collect());
-        Template { bytes, places }
+        let find = |mark: u64| memchr::memmem::find_iter(&bytes, &mark.to_le_bytes()).collect();
+        Template { records: records as u64, places: [NOW, LATER, SERIAL].map(find), noisy_places: find(NOISE), bytes }
     }
 
     pub fn stamp(&self, serial: u64) -> Vec<u8> {
@@ -83,6 +94,10 @@ impl Template {
         let mut bytes = self.bytes.clone();
         for (places, value) in self.places.iter().zip([now, now + 3_000_000, serial]) {
             places.iter().for_each(|at| bytes[*at..at + 8].copy_from_slice(&value.to_le_bytes()));
+        }
+        let mut random = fastrand::Rng::with_seed(serial);
+        for at in &self.noisy_places {
+            bytes[*at..at + 8].copy_from_slice(&(100.0 + 10.0 * random.f64()).to_le_bytes());
         }
         bytes
     }
@@ -129,17 +144,16 @@ fn logs(shape: Shape) -> Vec<Template> {
     let request = |service| {
         let scope_logs =
             vec![ScopeLogs { log_records: (0..shape.records).map(&mut record).collect(), ..Default::default() }];
-        Template::of(LogsData {
-            resource_logs: vec![ResourceLogs { resource: resource(service), scope_logs, ..Default::default() }],
-        })
+        let resource_logs = vec![ResourceLogs { resource: resource(service), scope_logs, ..Default::default() }];
+        Template::of(LogsData { resource_logs }, shape.records)
     };
     (0..shape.services).cycle().take(shape.services * 500 / shape.records).map(request).collect()
 }
 
 /// Each request holds whole traces that pass through five services.
 fn spans(shape: Shape) -> Vec<Template> {
-    let span = |trace: usize, depth: usize| Span {
-        trace_id: [SERIAL, trace as u64].map(u64::to_le_bytes).concat(),
+    let span = |first: usize, trace: usize, depth: usize| Span {
+        trace_id: [SERIAL, (first * shape.records + trace) as u64].map(u64::to_le_bytes).concat(),
         span_id: vec![depth as u8 + 1; 8],
         parent_span_id: if depth == 0 { vec![] } else { vec![depth as u8; 8] },
         name: ["GET /orders", "POST /orders", "GET /cart", "PUT /cart"][trace % 4].into(),
@@ -150,7 +164,7 @@ fn spans(shape: Shape) -> Vec<Template> {
         ..Default::default()
     };
     let of_service = |first: usize, depth: usize| {
-        let spans = (0..shape.records / SPANS_A_TRACE).map(|trace| span(trace, depth)).collect();
+        let spans = (0..shape.records / SPANS_A_TRACE).map(|trace| span(first, trace, depth)).collect();
         ResourceSpans {
             resource: resource((first + depth) % shape.services),
             scope_spans: vec![ScopeSpans { spans, ..Default::default() }],
@@ -158,7 +172,8 @@ fn spans(shape: Shape) -> Vec<Template> {
         }
     };
     let request = |first| {
-        Template::of(TracesData { resource_spans: (0..SPANS_A_TRACE).map(|depth| of_service(first, depth)).collect() })
+        let resource_spans = (0..SPANS_A_TRACE).map(|depth| of_service(first, depth)).collect();
+        Template::of(TracesData { resource_spans }, shape.records)
     };
     (0..shape.services).map(request).collect()
 }
@@ -168,7 +183,8 @@ fn metrics(shape: Shape) -> Vec<Template> {
     let of_service = shape.series / shape.services;
     let together = shape.records.min(of_service).min(100);
     let gauge = |series: usize| {
-        let value = Some(metric::number_data_point::Value::AsDouble(series as f64));
+        let value = if shape.varies { f64::from_bits(NOISE) } else { series as f64 };
+        let value = Some(metric::number_data_point::Value::AsDouble(value));
         let point = metric::NumberDataPoint {
             time_unix_nano: NOW,
             value,
@@ -186,9 +202,8 @@ fn metrics(shape: Shape) -> Vec<Template> {
         metric::ResourceMetrics { resource: resource(first / of_service), scope_metrics, ..Default::default() }
     };
     let request = |first| {
-        Template::of(metric::MetricsData {
-            resource_metrics: (first..first + shape.records).step_by(together).map(of_resource).collect(),
-        })
+        let resource_metrics = (first..first + shape.records).step_by(together).map(of_resource).collect();
+        Template::of(metric::MetricsData { resource_metrics }, shape.records)
     };
     (0..shape.series).step_by(shape.records).map(request).collect()
 }

@@ -17,13 +17,13 @@ use crate::requests::{Kind, Load};
 use crate::sending::{Transport, flood};
 use crate::support::{Process, eventually, free_port, serve, wait_for_port};
 
-/// How many messages lie at the end of this path of field numbers.
-fn count(mut message: &[u8], path: &[u32]) -> u64 {
+/// How many messages lie at the end of this path. Each step is the field numbers that lead on.
+fn count(mut message: &[u8], path: &[&[u32]]) -> u64 {
     let Some((wanted, deeper)) = path.split_first() else { return 1 };
     let mut found = 0;
     while !message.is_empty() {
         let (number, wire_type) = decode_key(&mut message).unwrap();
-        if number == *wanted {
+        if wanted.contains(&number) {
             let length = decode_varint(&mut message).unwrap() as usize;
             found += count(message.split_off(..length).unwrap(), deeper);
         } else {
@@ -36,7 +36,8 @@ fn count(mut message: &[u8], path: &[u32]) -> u64 {
 /// If it is not to `forward`, it decodes each request and throws it away.
 pub async fn run(transport: Transport, load: &Load, forward: bool) -> Run {
     let forwarded = Arc::new(AtomicU64::new(0));
-    let path: &[u32] = if load.kind == Kind::Metrics { &[1, 2, 2, 5, 1] } else { &[1, 2, 2] };
+    let path: &[&[u32]] =
+        if load.kind == Kind::Metrics { &[&[1], &[2], &[2], &[5, 7, 9], &[1]] } else { &[&[1], &[2], &[2]] };
     let counter = forwarded.clone();
     let take = async move |body: Bytes| {
         // This release gzips what it forwards, whatever its flags say.

@@ -11,17 +11,18 @@ use crate::{RULES, RUN, RUNS, rotel, rules};
 
 const TAILED_LINES: u64 = 2_000_000;
 
-async fn measure(settings: &str, send: impl AsyncFn(&Daemon) -> Sent) -> Run {
-    let nats = Nats::start().await;
-    let daemon = Daemon::start(Some(&nats), settings).await;
-    let (began, own_before, nats_before) = (Instant::now(), cpu_seconds(&daemon.process), cpu_seconds(&nats.process));
+/// With no NATS, on the embedded bus.
+async fn measure(nats: Option<Nats>, settings: &str, send: impl AsyncFn(&Daemon) -> Sent) -> Run {
+    let daemon = Daemon::start(nats.as_ref(), settings).await;
+    let nats_seconds = || nats.as_ref().map_or(0.0, |nats| cpu_seconds(&nats.process));
+    let (began, own_before, nats_before) = (Instant::now(), cpu_seconds(&daemon.process), nats_seconds());
     let Sent { records, answer_millis } = send(&daemon).await;
     daemon.until_processed(records).await;
     let run = Run {
         records,
         seconds: began.elapsed().as_secs_f64(),
         own_cpu: cpu_seconds(&daemon.process) - own_before,
-        nats_cpu: cpu_seconds(&nats.process) - nats_before,
+        nats_cpu: nats_seconds() - nats_before,
         peak_megabytes: megabytes(&daemon.process, "VmHWM:"),
         answer_millis,
     };
@@ -33,11 +34,15 @@ async fn measure(settings: &str, send: impl AsyncFn(&Daemon) -> Sent) -> Run {
 }
 
 pub async fn sentinel(transport: Transport, load: &Load, settings: &str) -> Run {
+    on_bus(Some(Nats::start().await), transport, load, settings).await
+}
+
+async fn on_bus(nats: Option<Nats>, transport: Transport, load: &Load, settings: &str) -> Run {
     let send = async |daemon: &Daemon| {
         let base = if transport == Transport::Grpc { &daemon.grpc } else { &daemon.http };
         flood(base, transport, load, RUN, None).await
     };
-    measure(settings, send).await
+    measure(nats, settings, send).await
 }
 
 /// The two take turns, so that a slow minute of the machine falls on both.
@@ -51,8 +56,11 @@ pub async fn against_rotel(name: &str, transport: Transport, load: &Load) {
     let (alone, with_nats) = (median(&ours, Run::a_cpu_second) / bar, median(&ours, Run::with_nats) / bar);
     println!("{name}: {alone:.2} times rotel for each CPU-second, {with_nats:.2} with nats-server");
     println!("  sentinel: {}\n  rotel: {}", summary(&ours), summary(&theirs));
-    let discarding = rotel::run(transport, load, false).await.a_cpu_second() / 1e3;
-    println!("  rotel, forwarding nothing: {discarding:.0} thousand a CPU-second, in one run");
+    let embedded = on_bus(None, transport, load, &rules(RULES)).await.a_cpu_second() / bar;
+    let discarding = rotel::run(transport, load, false).await.a_cpu_second() / bar;
+    println!(
+        "  in one run each: on the embedded bus {embedded:.2} times; rotel forwarding nothing {discarding:.2} times"
+    );
 }
 
 pub async fn scale() {
@@ -95,7 +103,8 @@ pub async fn tail() {
     };
     let mut runs = Vec::new();
     for _ in 0..RUNS {
-        runs.push(measure(&format!("{}tail.app.path = 'DIR/app.log'", rules(RULES)), reveal).await);
+        let settings = format!("{}tail.app.path = 'DIR/app.log'", rules(RULES));
+        runs.push(measure(Some(Nats::start().await), &settings, reveal).await);
     }
     println!("tail: {}", summary(&runs));
 }

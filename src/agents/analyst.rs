@@ -13,6 +13,8 @@ const TASK: &str = "You are the analyst. Find the root cause. Fields: statement 
 not where it shows); cause; evidence (ids that support this, at least one about that service); severity; confidence (0 to 1); \
 look (none, or one more thing to see about that service before you decide); look_for (a word or a file's path to narrow it).";
 const ENOUGH: &str = "none";
+/// An anomaly that touches this many services is one step graver.
+const MANY_SERVICES: usize = 4;
 
 #[derive(Debug, Clone)]
 pub struct Analysis {
@@ -68,7 +70,7 @@ fn from_evidence(session: &Session, dossier: &Dossier) -> Analysis {
     // A user's rule has the severity that the user gave it. A detector knows nothing of what matters.
     let is_critical =
         |name: &String| session.council.catalog.get(name).is_some_and(|it| it.criticality == Criticality::Critical);
-    let weighs_more = incident.services.iter().any(is_critical) || incident.services.len() >= 4;
+    let weighs_more = incident.services.iter().any(is_critical) || incident.services.len() >= MANY_SERVICES;
     let raised = (incident.origin == Origin::Anomaly && incident.attempts.is_empty() && weighs_more)
         .then(|| one_step_up(incident.severity));
     let confidence = match first {
@@ -108,22 +110,25 @@ async fn conclude(session: &mut Session<'_>, dossier: &mut Dossier<'_>, own: Ana
     // With no evidence at all, whatever a model said would be invented.
     let has_evidence = dossier.facts.iter().any(|fact| !fact.service.is_empty());
     let answer = if has_evidence { investigate(session, dossier, preface).await } else { None };
-    let analysis = answer.map_or(own.clone(), |(answer, evidence)| {
-        let severity = dossier.incident.severity;
-        let raised = (answer.severity > severity && dossier.incident.severity_before_model.is_none())
-            .then(|| (one_step_up(severity), true));
-        let statement = session.clean(&answer.statement);
-        let confidence = answer.confidence;
-        Analysis {
-            service: answer.service,
-            cause: answer.cause,
-            statement,
-            evidence,
-            confidence,
-            by_model: true,
-            severity: own.severity.or(raised),
+    let analysis = match answer {
+        Some((answer, evidence)) => {
+            let severity = dossier.incident.severity;
+            let raised = (answer.severity > severity && dossier.incident.severity_before_model.is_none())
+                .then(|| (one_step_up(severity), true));
+            let statement = session.clean(&answer.statement);
+            let confidence = answer.confidence;
+            Analysis {
+                service: answer.service,
+                cause: answer.cause,
+                statement,
+                evidence,
+                confidence,
+                by_model: true,
+                severity: own.severity.or(raised),
+            }
         }
-    });
+        None => own,
+    };
     session.say(
         Role::Analyst,
         &analysis.statement,

@@ -110,7 +110,8 @@ impl<'a> Dossier<'a> {
         self.suspects.iter().copied().find(|suspect| suspect.service == service)
     }
 
-    /// The chance that a service is the cause of this incident.
+    /// The chance that a service is the cause of this incident. It is scaled up to leave out the suspects that the
+    /// known calls show to be unrelated.
     pub fn confidence(&self, service: &str) -> f64 {
         self.suspect(service).map_or(0.0, |suspect| (suspect.confidence / (1.0 - self.unrelated)).clamp(0.0, 1.0))
     }

@@ -39,8 +39,10 @@ impl Repeats {
     }
 
     fn add(&mut self, id: u128, stored: Time) {
-        if self.by_age.len() >= MAX_REMEMBERED_IDS {
-            self.by_age.pop_front().map(|(_, old)| self.ids.remove(&old));
+        if self.by_age.len() >= MAX_REMEMBERED_IDS
+            && let Some((_, old)) = self.by_age.pop_front()
+        {
+            self.ids.remove(&old);
         }
         self.ids.insert(id);
         self.by_age.push_back((stored, id));
@@ -91,19 +93,31 @@ pub struct Embedded {
 
 impl Embedded {
     pub fn open(folder: &Path, max_bytes: u64) -> Result<Embedded> {
-        let (mut last, mut earlier_files, mut repeats) = (0, VecDeque::<PathBuf>::new(), Repeats::default());
+        let mut last = 0;
+        let mut earlier_files = VecDeque::<PathBuf>::new();
+        let mut repeats = Repeats::default();
         let log = Log::open(folder, max_bytes, |path, entry| {
             last = entry.last;
-            entry.id.into_iter().for_each(|id| repeats.add(id, Time::from_wire(entry.last)));
+            if let Some(id) = entry.id {
+                repeats.add(id, Time::from_wire(entry.last));
+            }
             if earlier_files.back().is_none_or(|known| known != path) {
                 earlier_files.push_back(path.into());
             }
         });
         let log = log.with_context(|| format!("cannot open {}", folder.display()))?;
-        let (last, (earlier, unread)) = (last.max(log.released), Default::default());
+        let signals = Signals {
+            last: last.max(log.released),
+            log,
+            earlier_files,
+            earlier: VecDeque::new(),
+            unread: VecDeque::new(),
+            unread_bytes: 0,
+            repeats,
+        };
         let (reports_in, reports_out) = mpsc::channel(MAX_REPORTS);
         Ok(Embedded {
-            signals: Signals { log, last, earlier_files, earlier, unread, unread_bytes: 0, repeats }.into(),
+            signals: signals.into(),
             arrived: Notify::new(),
             reports_in,
             reports_out: reports_out.into(),
@@ -125,7 +139,8 @@ impl Embedded {
     }
 
     pub fn store(&self, id: Option<u128>, batches: &[Sealed]) -> Result<usize, Unavailable> {
-        let (signals, now) = (&mut *self.signals(), clock::now());
+        let signals = &mut *self.signals();
+        let now = clock::now();
         if id.is_some_and(|id| signals.repeats.holds(id, now)) {
             return Ok(batches.iter().map(|batch| batch.signals).sum());
         }
@@ -136,7 +151,9 @@ impl Embedded {
         let entry = Entry { last, id, batches: batches.iter().map(|batch| batch.bytes.clone()).collect() };
         signals.log.append(&entry).map_err(|error| Unavailable::Down(format!("it cannot write to disk: {error}")))?;
         signals.last = last;
-        id.into_iter().for_each(|id| signals.repeats.add(id, now));
+        if let Some(id) = id {
+            signals.repeats.add(id, now);
+        }
         signals.unread_bytes += entry.batches.iter().map(Bytes::len).sum::<usize>();
         signals.unread.extend(entry.numbered());
         self.arrived.notify_one();

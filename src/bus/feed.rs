@@ -21,6 +21,7 @@ pub struct SignalFeed {
     nats: Arc<Nats>,
     partition: u16,
     pub position: Position,
+    batches_subject: String,
     outlines_subject: String,
     deltas_subject: String,
     events_subject: String,
@@ -33,6 +34,7 @@ pub struct SignalFeed {
 impl SignalFeed {
     pub fn new(nats: Arc<Nats>, partition: u16, position: Position) -> SignalFeed {
         SignalFeed {
+            batches_subject: nats.subject(&Lane::Batches.name(partition)),
             outlines_subject: nats.subject(&Lane::Outlines.name(partition)),
             deltas_subject: nats.subject(&Lane::Deltas.name(partition)),
             events_subject: nats.subject(&Lane::Events.name(partition)),
@@ -82,6 +84,7 @@ impl SignalFeed {
         self.position.rewound = false;
         self.position.stored_at = message.stored_at;
         match message.subject.as_str() {
+            subject if subject == self.batches_subject => Fed::Batches(message.payload),
             subject if subject == self.outlines_subject => Fed::Outlines(message.payload),
             subject if subject == self.deltas_subject => Fed::Delta(message.payload),
             subject if subject == self.events_subject => Fed::Events(message.payload),

@@ -57,12 +57,15 @@ impl Inbox {
                 return embedded.next_reports(PULL_MESSAGES).await.into_iter().map(letter).collect();
             }
         };
-        let (mut letters, was_open, began) = (Vec::new(), puller.is_some(), Instant::now());
+        let mut letters = Vec::new();
+        let was_open = puller.is_some();
+        let began = Instant::now();
         match gather(nats, queue, puller, &mut letters).await {
             Ok(drained) => {
                 if was_open {
                     trouble.end();
                 } else if puller.as_ref().is_some_and(|it| it.consumer.cached_info().num_ack_pending > 0) {
+                    // After a crash the queue picks nothing until it has the unfinished Findings again.
                     self.owed_until = Some(Instant::now() + redelivery_after(queue));
                 }
                 self.caught_up |= drained && self.owed_until.is_none_or(|time| time < began);
@@ -119,11 +122,10 @@ async fn gather(
     };
     let mut drained = false;
     while letters.len() < PULL_MESSAGES {
-        let pulled = match drained {
-            true if queue != Queue::InjectedIncidents => break,
-            true => timeout(LINGER, puller.next()).await.ok(),
-            false => Some(puller.next().await),
-        };
+        if drained && queue != Queue::InjectedIncidents {
+            break;
+        }
+        let pulled = if drained { timeout(LINGER, puller.next()).await.ok() } else { Some(puller.next().await) };
         let Some(Pulled::Message(message)) = pulled.transpose()? else { return Ok(true) };
         drained = message.pending == 0;
         let id = format!("{}:{}:{}", queue.name(), message.stream_sequence, message.stored_at);

@@ -11,8 +11,20 @@ use super::streams::{self, Store};
 const CONSUMERS: i64 = 2;
 
 impl Nats {
+    /// After a split of the network, a replica of 2.9 may hold other messages than the rest under the same numbers.
+    pub fn check_replication(&self) -> Result<()> {
+        ensure!(
+            self.settings.replicas == 1 || self.client.is_server_compatible(2, 10, 0),
+            "nats.replicas above 1 needs nats-server 2.10 or later: in {}, a split of the network can lose what was \
+             acknowledged",
+            self.client.server_info().version
+        );
+        Ok(())
+    }
+
     /// A server does not tell its own limits, so this makes one empty stream of the size that is missing, and deletes it.
     pub async fn try_out(&self) -> Result<()> {
+        self.check_replication()?;
         let account =
             self.context.request::<_, _, Json>("INFO", &()).await.ok().filter(|it| it["error"]["code"] != 503);
         let account = account.context(

@@ -85,6 +85,8 @@ pub struct Position {
 #[derive(Debug)]
 pub enum Fed {
     Batch(Bytes),
+    /// A `SignalBatches`.
+    Batches(Bytes),
     /// Of spans whose trace is joined on this partition.
     Outlines(Bytes),
     /// A copy of another partition's batch, for the one that holds the clusters' objects.

@@ -221,6 +221,9 @@ impl Nats {
         for store in Store::all(self.settings.partitions) {
             self.ensure(store, update).await?;
         }
+        if let Err(error) = self.check_replication() {
+            tracing::warn!("{error}");
+        }
         Ok(())
     }
 
@@ -246,12 +249,18 @@ impl Nats {
                     pending.push(self.context.send_publish(subject, message).await?);
                 }
                 for acknowledgement in pending {
-                    repeats.push(acknowledgement.await?.duplicate);
+                    let acknowledgement = acknowledgement.await?;
+                    // A leader of 2.10 knows an id as soon as it proposes the message, which may never be stored.
+                    if acknowledgement.sequence == 0 {
+                        return Err(PublishErrorKind::TimedOut.into());
+                    }
+                    repeats.push(acknowledgement.duplicate);
                 }
             }
             Ok::<_, jetstream::context::PublishError>(repeats)
         };
-        match tokio::time::timeout(TIMEOUT * 2, attempt).await.map_err(|_| down("NATS did not answer"))? {
+        // The client gives up on each sending and each acknowledgement after `TIMEOUT`.
+        match attempt.await {
             // The stream has no leader, or the server came back with an empty store: mend it for the next try.
             Err(error) if error.kind() == PublishErrorKind::StreamNotFound => {
                 Err(self.stream(store).await.map_or_else(down, |_| down(error)))
@@ -271,7 +280,10 @@ impl Nats {
 
     /// `id` makes the stream drop a second copy. Without it, the message is not from the log.
     pub async fn publish_event(&self, event_type: &str, id: Option<String>, body: Bytes) -> Result<(), Unavailable> {
-        let message = id.into_iter().fold(PublishMessage::build().payload(body), PublishMessage::message_id);
+        let mut message = PublishMessage::build().payload(body);
+        if let Some(id) = id {
+            message = message.message_id(id);
+        }
         self.publish(Store::Decisions, vec![(self.subject(&format!("decisions.{event_type}")), message)])
             .await
             .map(drop)
@@ -295,9 +307,10 @@ impl Nats {
 
     /// With `after`, it fails if another responder has published since that sequence.
     pub async fn publish_checkpoint(&self, note: &str, after: Option<u64>) -> Result<(), Unavailable> {
-        let message = after
-            .into_iter()
-            .fold(PublishMessage::build().payload(note.to_string().into()), PublishMessage::expected_last_sequence);
+        let mut message = PublishMessage::build().payload(note.to_string().into());
+        if let Some(sequence) = after {
+            message = message.expected_last_sequence(sequence);
+        }
         self.publish(Store::Audit, vec![(self.subject("audit.checkpoint"), message)]).await.map(drop)
     }
 }

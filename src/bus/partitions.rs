@@ -36,10 +36,39 @@ struct Share {
 impl Share {
     fn add(&mut self, subject: String, id: Option<String>, payload: Bytes, signals: usize) {
         self.load = self.load.plus(Load { messages: 1, bytes: payload.len() as u64 });
-        let message = id.into_iter().fold(PublishMessage::build().payload(payload), PublishMessage::message_id);
+        let mut message = PublishMessage::build().payload(payload);
+        if let Some(id) = id {
+            message = message.message_id(id);
+        }
         self.messages.push((subject, message));
         self.signals.push(signals);
     }
+}
+
+/// The batches of a request that travel in one message.
+struct Group<'a> {
+    partition: u16,
+    /// Where the first of them stands in the request.
+    first: usize,
+    batches: Vec<&'a Sealed>,
+    bytes: usize,
+}
+
+/// Each partition's batches stay in their order.
+fn group(batches: &[Sealed], partitions: u16, max_bytes: usize) -> Vec<Group<'_>> {
+    let mut groups = Vec::<Group>::new();
+    for (index, batch) in batches.iter().enumerate() {
+        let partition = partition_of(&batch.service, partitions);
+        let bytes = batch.joined_len();
+        match groups.iter_mut().rfind(|group| group.partition == partition) {
+            Some(open) if open.bytes + bytes <= max_bytes => {
+                open.batches.push(batch);
+                open.bytes += bytes;
+            }
+            _ => groups.push(Group { partition, first: index, batches: vec![batch], bytes }),
+        }
+    }
+    groups
 }
 
 impl Nats {
@@ -69,11 +98,19 @@ impl Nats {
         if !self.is_ready() {
             self.check_partitions().await.map_err(down)?;
         }
-        let shares = self.divide(id, batches);
+        let mut shares = self.divide(id, batches);
         let unmeasured: Vec<u16> = shares.keys().copied().filter(|it| self.backlog(*it).take_turn()).collect();
-        try_join_all(unmeasured.into_iter().map(|partition| self.measure_backlog(partition))).await?;
+        if !unmeasured.is_empty() {
+            try_join_all(unmeasured.into_iter().map(|partition| self.measure_backlog(partition))).await?;
+        }
         if !shares.iter().all(|(partition, share)| self.backlog(*partition).admit(share.load)) {
             return Err(Unavailable::Backlog);
+        }
+        // To join futures costs as much as a small request's publishing.
+        if shares.len() == 1
+            && let Some((partition, share)) = shares.pop_first()
+        {
+            return self.publish_share(partition, share).await;
         }
         let publishing = shares.into_iter().map(|(partition, share)| self.publish_share(partition, share));
         Ok(try_join_all(publishing).await?.into_iter().sum())
@@ -81,20 +118,27 @@ impl Nats {
 
     /// A request is divided in the same way on every node, so that its repeat is known for one.
     fn divide(&self, id: Option<u128>, batches: &[Sealed]) -> BTreeMap<u16, Share> {
-        let (mut shares, of_clusters) =
-            (BTreeMap::<u16, Share>::new(), partition_of(CLUSTER_SERVICE, self.partitions()));
-        for (index, batch) in batches.iter().enumerate() {
-            let partition = partition_of(&batch.service, self.partitions());
-            let subject = signal_subject(&self.settings.prefix, batch, partition);
-            if batch.kind == Kind::Event && partition != of_clusters {
-                let (lane, id) =
-                    (self.subject(&Lane::Events.name(of_clusters)), id.map(|id| format!("{id:x}.e{index}")));
-                shares.entry(of_clusters).or_default().add(lane, id, batch.bytes.clone(), 0);
-            }
-            let id = id.map(|id| format!("{id:x}.{index}"));
-            shares.entry(partition).or_default().add(subject, id, batch.bytes.clone(), batch.signals);
-        }
+        let mut shares = BTreeMap::<u16, Share>::new();
+        let of_clusters = partition_of(CLUSTER_SERVICE, self.partitions());
         let max_bytes = self.max_message_bytes().min(Batcher::DEFAULT_MESSAGE_BYTES);
+        for Group { partition, first, batches, .. } in group(batches, self.partitions(), max_bytes) {
+            let signals = batches.iter().map(|batch| batch.signals).sum();
+            let share = shares.entry(partition).or_default();
+            if let [batch] = batches[..] {
+                let subject = signal_subject(&self.settings.prefix, batch, partition);
+                share.add(subject, id.map(|id| format!("{id:x}.{first}")), batch.bytes.clone(), signals);
+            } else {
+                let subject = self.subject(&Lane::Batches.name(partition));
+                share.add(subject, id.map(|id| format!("{id:x}.b{first}")), Sealed::join(&batches), signals);
+            }
+        }
+        for (index, batch) in batches.iter().enumerate() {
+            if batch.kind == Kind::Event && partition_of(&batch.service, self.partitions()) != of_clusters {
+                let subject = self.subject(&Lane::Events.name(of_clusters));
+                let id = id.map(|id| format!("{id:x}.e{index}"));
+                shares.entry(of_clusters).or_default().add(subject, id, batch.bytes.clone(), 0);
+            }
+        }
         for (index, (partition, payload)) in outlines(batches, self.partitions(), max_bytes).into_iter().enumerate() {
             let subject = self.subject(&Lane::Outlines.name(partition));
             shares.entry(partition).or_default().add(subject, id.map(|id| format!("{id:x}.o{index}")), payload, 0);

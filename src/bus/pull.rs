@@ -9,7 +9,7 @@ use async_nats::jetstream::consumer::pull::{BatchConfig, Config};
 use async_nats::jetstream::stream::Stream;
 use async_nats::{StatusCode, Subject, Subscriber};
 use bytes::Bytes;
-use futures_util::StreamExt;
+use futures_util::{FutureExt, StreamExt};
 use tokio::time::{sleep, timeout};
 
 use super::{Nats, RETRY_AFTER};
@@ -87,12 +87,14 @@ impl Puller {
                     *self.pull.insert((self.max_messages, clock::now() + IDLE_AFTER))
                 }
             };
-            let patience = if unanswered.is_some() {
-                NO_ANSWER
+            let answer = if let Some(waiting) = self.subscriber.next().now_or_never() {
+                Ok(waiting)
+            } else if unanswered.is_some() {
+                timeout(NO_ANSWER, self.subscriber.next()).await
             } else {
-                expires_at.since(clock::now()).min(IDLE_AFTER) + ASK_AGAIN_AFTER
+                let patience = expires_at.since(clock::now()).min(IDLE_AFTER) + ASK_AGAIN_AFTER;
+                timeout(patience, self.subscriber.next()).await
             };
-            let answer = timeout(patience, self.subscriber.next()).await;
             self.pull = None;
             if answer.is_err() && unanswered.replace(expires_at).is_none() {
                 continue;
@@ -124,8 +126,9 @@ impl Puller {
 
 /// The reply subject is `$JS.ACK.[domain.account.]stream.consumer.deliveries.stream_seq.consumer_seq.time.pending[.token]`.
 fn delivered(subject: Subject, payload: Bytes, reply: Subject) -> Result<Delivered> {
-    let skipped = if reply.split('.').count() == 9 { 5 } else { 7 };
-    let mut numbers = reply.split('.').skip(skipped).map(|token| token.parse::<u64>().ok());
+    let skipped = if reply.bytes().filter(|byte| *byte == b'.').count() == 8 { 5 } else { 7 };
+    // A set of one is searched byte by byte, which is quicker in so short a text.
+    let mut numbers = reply.split(['.']).skip(skipped).map(|token| token.parse::<u64>().ok());
     let mut number = || numbers.next().flatten().ok_or_else(|| anyhow!("unexpected reply subject {reply}"));
     let (stream_sequence, consumer_sequence, stored_at, pending) = (number()?, number()?, number()?, number()?);
     Ok(Delivered { subject, payload, reply, stream_sequence, consumer_sequence, stored_at, pending })

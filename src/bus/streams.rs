@@ -38,9 +38,11 @@ impl Store {
     }
 }
 
-/// What a partition's stream holds besides Signals, when there are several partitions.
+/// What a partition's stream holds besides single batches. All but the first are used only with several partitions.
 #[derive(Debug, Clone, Copy)]
 pub enum Lane {
+    /// Several batches of one request. NATS spends far more on a message than on its bytes.
+    Batches,
     Outlines,
     Deltas,
     Events,
@@ -50,6 +52,7 @@ impl Lane {
     /// Its subject, after the prefix.
     pub fn name(self, partition: u16) -> String {
         match self {
+            Lane::Batches => format!("batches.{partition}"),
             Lane::Outlines => format!("outlines.{partition}"),
             Lane::Deltas => format!("deltas.{partition}"),
             Lane::Events => format!("events.{partition}"),
@@ -106,8 +109,12 @@ impl Queue {
 }
 
 pub fn signal_subject(prefix: &str, batch: &Sealed, partition: u16) -> String {
-    let token = clip(&batch.service, 128).replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
-    format!("{prefix}.signals.{}.{token}.{partition}", batch.kind)
+    let service = clip(&batch.service, 128);
+    let mut subject = String::with_capacity(prefix.len() + service.len() + 24);
+    subject.extend([prefix, ".signals.", batch.kind.as_str(), "."]);
+    subject.extend(service.chars().map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' }));
+    subject.extend([".", &partition.to_string()]);
+    subject
 }
 
 fn base(name: &str, subjects: &[&str], max_bytes: i64, settings: &NatsSettings) -> Config {
@@ -139,6 +146,7 @@ pub fn config(store: Store, settings: &NatsSettings) -> Config {
                 Lane::Outlines.name(partition),
                 Lane::Deltas.name(partition),
                 Lane::Events.name(partition),
+                Lane::Batches.name(partition),
             ];
             Config {
                 max_age: settings.signals_max_age,

@@ -24,7 +24,7 @@ use crate::store::files;
 
 const SNAPSHOT_EVERY: Duration = Duration::from_secs(30);
 /// A large snapshot is taken less often, so that it never costs more than this share of the time.
-const SNAPSHOT_TIME_SHARE: u32 = 200;
+const SNAPSHOT_TIME_SHARE: u32 = 50;
 /// At a stop, how long to go on reading what was accepted. The bus keeps the rest.
 const DRAIN: Duration = Duration::from_secs(5);
 /// How long a snapshot waits for the responder to store the Findings before it.
@@ -54,12 +54,13 @@ pub struct Detecting {
 
 impl Detecting {
     pub fn open(shared: &Shared, partition: u16, roles: &Roles, tap: broadcast::Sender<Bytes>) -> Result<Detecting> {
-        let (settings, partitions) = (&shared.settings, shared.bus.partitions());
+        let settings = &shared.settings;
+        let partitions = shared.bus.partitions();
         let _lock = files::lock(&settings.data_dir, &format!("detect-{partition}.lock"))?;
         let path = settings.data_dir.join(format!("detect-{partition}.state"));
         let Snapshot { position, memory, joiner, .. } =
             snapshot::load(&path, |damage| shared.door.reject_unanswered("state", damage))?;
-        let nats = shared.bus.nats().filter(|_| partitions > 1).cloned();
+        let nats = if partitions > 1 { shared.bus.nats().cloned() } else { None };
         shared.health.set_reading(partition, shared.bus.nats().is_none());
         Ok(Detecting {
             partition,
@@ -91,7 +92,7 @@ impl Detecting {
         if let Some((nats, seat)) = self.shared.bus.nats().cloned().zip(self.seat.take()) {
             let (partition, detector) = (self.partition, self.detector.clone());
             stage.spawn_until_stopped(seat.hold());
-            stage.spawn_until_stopped(mind_ingest(nats.clone(), detector.clone(), self.ingests_too));
+            stage.spawn_until_stopped(watch_ingest(nats.clone(), detector.clone(), self.ingests_too));
             stage.spawn_until_stopped(async move { Detection::serve(&nats, partition, &detector).await });
         }
         stage.spawn_until_stopped(show_objectives(self.partition, self.detector.clone(), self.shared.clone()));
@@ -99,7 +100,8 @@ impl Detecting {
     }
 
     async fn run(mut self, stop: CancellationToken) -> Result<()> {
-        let (mut feed, mut saving) = (self.shared.bus.feed(self.partition, self.position), None);
+        let mut feed = self.shared.bus.feed(self.partition, self.position);
+        let mut saving = None;
         let is_all_reported = self.read(&mut feed, &mut saving, &stop).await;
         if let Some(saving) = saving {
             let _ = finish_snapshot(saving, &feed).await.inspect_err(|error| tracing::warn!("{error:#}"));
@@ -114,7 +116,9 @@ impl Detecting {
     /// Returns false if told to stop before all that it found was reported.
     async fn read(&mut self, feed: &mut Feed, saving: &mut Option<Saving>, stop: &CancellationToken) -> bool {
         let mut findings = Vec::new();
-        let (mut snapshot_due, mut changed, mut stop_by) = (Instant::now() + SNAPSHOT_EVERY, false, None);
+        let mut snapshot_due = Instant::now() + SNAPSHOT_EVERY;
+        let mut changed = false;
+        let mut stop_by = None::<Instant>;
         let mut tried_at = Instant::now();
         let mut is_reading = self.shared.bus.is_ready();
         self.shared.health.set_reading(self.partition, is_reading);
@@ -125,7 +129,8 @@ impl Detecting {
                 is_reading = !is_reading;
                 self.shared.health.set_reading(self.partition, is_reading);
             }
-            changed |= matches!(fed, Fed::Batch(_) | Fed::Events(_) | Fed::Outlines(_) | Fed::Delta(_));
+            changed |=
+                matches!(fed, Fed::Batch(_) | Fed::Batches(_) | Fed::Events(_) | Fed::Outlines(_) | Fed::Delta(_));
             // What was not stored must be found again, so the snapshot stays behind it.
             if !self.take(&fed, &mut findings, stop).await || !self.report(&mut findings, stop).await {
                 return false;
@@ -133,15 +138,21 @@ impl Detecting {
             if was_stopping && matches!(fed, Fed::Idle(_) | Fed::Interrupted) {
                 break;
             }
-            if let Some(joining) = self.joining.as_mut().filter(|_| is_reading && !was_stopping) {
+            if is_reading
+                && !was_stopping
+                && let Some(joining) = &mut self.joining
+            {
                 joining.tell_time().await;
             }
-            stop_by = stop_by.or(was_stopping.then(|| Instant::now() + DRAIN));
+            if was_stopping && stop_by.is_none() {
+                stop_by = Some(Instant::now() + DRAIN);
+            }
             let is_pressed = || tried_at.elapsed() >= SNAPSHOT_AGAIN_AFTER && feed.awaits_release();
             let saved = if let Some(done) = saving.take_if(|saving| saving.is_finished()) {
                 finish_snapshot(done, feed).await
             } else if saving.is_none() && ((changed && Instant::now() >= snapshot_due) || is_pressed()) {
-                (tried_at, changed) = (Instant::now(), false);
+                tried_at = Instant::now();
+                changed = false;
                 self.begin_snapshot(feed).await.map(|begun| *saving = Some(begun))
             } else {
                 continue;
@@ -154,7 +165,8 @@ impl Detecting {
                     changed = true;
                 }
             }
-            (snapshot_due, tried_at) = (Instant::now() + pause, Instant::now());
+            snapshot_due = Instant::now() + pause;
+            tried_at = Instant::now();
         }
         true
     }
@@ -172,19 +184,32 @@ impl Detecting {
             counters.skipped("span_limit", joining.joiner.take_refused());
         }
         let mut detector = self.detector.lock().await;
+        let mut observe = |message: &Bytes, batch: &Batch| {
+            detector.observe(batch, findings);
+            counters.process(batch.source, batch.len);
+            if self.tap.receiver_count() > 0 {
+                let _ = self.tap.send(message.slice_ref(batch.bytes()));
+            }
+        };
         match fed {
-            Fed::Batch(bytes) => match Batch::read(bytes) {
-                Ok(batch) => {
-                    detector.observe(&batch, findings);
-                    counters.process(batch.source, batch.len);
-                    if self.tap.receiver_count() > 0 {
-                        let _ = self.tap.send(bytes.clone());
+            Fed::Batch(message) => match Batch::read(message) {
+                Ok(batch) => observe(message, &batch),
+                Err(error) => door.reject_unanswered("signals", &error.to_string()),
+            },
+            Fed::Batches(message) => match Batch::all_in(message) {
+                Ok(batches) => {
+                    for batch in &batches {
+                        observe(message, batch);
                     }
                 }
                 Err(error) => door.reject_unanswered("signals", &error.to_string()),
             },
             // Its own partition reports one that cannot be read.
-            Fed::Events(bytes) => Batch::read(bytes).iter().for_each(|batch| detector.overhear_events(batch)),
+            Fed::Events(bytes) => {
+                if let Ok(batch) = Batch::read(bytes) {
+                    detector.overhear_events(&batch);
+                }
+            }
             Fed::Delta(bytes) => match rmp_serde::from_slice(bytes) {
                 Ok(delta) => detector.merge_spans(delta),
                 Err(error) => door.reject_unanswered("deltas", &error.to_string()),
@@ -195,8 +220,12 @@ impl Detecting {
             }
             Fed::Idle(_) | Fed::Outlines(_) | Fed::ReadBefore | Fed::Interrupted => {}
         }
-        now.into_iter().for_each(|now| detector.tick(now, findings));
-        detector.take_drops().into_iter().for_each(|(reason, count)| counters.skipped(reason, count));
+        if let Some(now) = now {
+            detector.tick(now, findings);
+        }
+        for (reason, count) in detector.take_drops() {
+            counters.skipped(reason, count);
+        }
         self.verdicts.append(&mut detector.take_verdicts());
         // With several partitions, only the responder sees enough to name a cascade.
         if self.joining.is_none() && findings.iter().any(|finding| finding.is_new) {
@@ -252,7 +281,7 @@ async fn show_objectives(partition: u16, detector: SharedDetector, shared: Share
 }
 
 /// While no ingest node takes Signals in, a service that is not heard is not silent.
-async fn mind_ingest(nats: Arc<Nats>, detector: SharedDetector, ingests_too: bool) -> Result<()> {
+async fn watch_ingest(nats: Arc<Nats>, detector: SharedDetector, ingests_too: bool) -> Result<()> {
     loop {
         tokio::time::sleep(ASK_INGEST_EVERY).await;
         let is_taking_in = (ingests_too && !nats.has_lately_refused())

@@ -8,9 +8,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::bus::{Lane, Nats, persist};
 use crate::clock;
-use crate::signal::Time;
-use crate::system::Joiner;
-use crate::system::{no_outlines, read_outlines};
+use crate::signal::{Batch, Time};
+use crate::system::{Joiner, no_outlines};
 
 /// A joiner knows no time but that in its stream, so a quiet stream is sent the time.
 const TELL_TIME_EVERY: Duration = Duration::from_secs(1);
@@ -31,7 +30,7 @@ impl Joining {
     pub async fn take(&mut self, message: &[u8], stop: &CancellationToken) -> Result<Option<Time>> {
         let mut deltas = Vec::new();
         let mut received = Time::UNSET;
-        for outlines in read_outlines(message)? {
+        for outlines in Batch::all_in(message)? {
             received = outlines.received;
             self.joiner.observe(&outlines, &mut deltas);
         }

@@ -153,6 +153,8 @@ pub async fn run(settings: Settings, launch: Launch) -> Result<()> {
     ingesting.start(&mut intake);
     supervisor::greet(&greeting);
     supervisor::ready();
+    // What the start used and freed would else stay resident, since this thread now only waits.
+    mimalloc::collect(true);
     output.spawn_until_stopped(supervisor::feed_watchdog(shared.health.clone(), reloader.detectors.clone()));
 
     let ended = loop {

@@ -1,5 +1,6 @@
 //! A partition's snapshot on disk: a head, and then its services in slices.
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -18,16 +19,14 @@ pub struct Snapshot<M, J> {
     pub memory: M,
     #[serde(default)]
     pub joiner: Option<J>,
-    /// In format 1, the services are within the memory.
-    #[serde(default)]
-    has_slices: bool,
 }
 
 pub fn load(path: &Path, tell_damage: impl FnOnce(&str)) -> Result<Snapshot<Memory, Joiner>> {
-    let loaded = files::load_state_with(path, tell_damage, |mut file| {
+    let loaded = files::load_state_with(path, tell_damage, |mut file, format| {
         let mut snapshot: Snapshot<Memory, Joiner> = rmp_serde::from_read(&mut file)?;
-        if snapshot.has_slices {
-            snapshot.memory.read_slices(file)?;
+        // In format 1, the services are within the memory.
+        if format > 1 {
+            snapshot.memory.read_slices(file, format > 2)?;
         }
         Ok(snapshot)
     });
@@ -43,13 +42,14 @@ pub async fn begin(
     joiner: Option<&Joiner>,
 ) -> JoinHandle<Result<Position>> {
     let head = (detector.lock().await)
-        .begin_snapshot(|memory| rmp_serde::to_vec_named(&Snapshot { position, memory, joiner, has_slices: true }));
+        .begin_snapshot(|memory| rmp_serde::to_vec_named(&Snapshot { position, memory, joiner }));
     tokio::task::spawn_blocking(move || {
         let saved = files::save_state_with(&path, |file| {
             file.write_all(&head?)?;
             loop {
-                let (slice, is_last) = detector.blocking_lock().next_slice()?;
-                file.write_all(&slice)?;
+                let slice = detector.blocking_lock().next_slice();
+                let is_last = slice.is_last;
+                slice.write(&mut *file)?;
                 if is_last {
                     return Ok(());
                 }

@@ -43,7 +43,7 @@ impl Door {
     /// For a source that stores patiently: until NATS has said how large a message may be, it could make a batch
     /// that no later try would get in. Returns false if told to stop first.
     pub async fn until_open(&self, stop: &CancellationToken) -> bool {
-        persist(|| async { self.bus.is_ready().then_some(()).ok_or(()) }, stop).await
+        persist(|| async { if self.bus.is_ready() { Ok(()) } else { Err(()) } }, stop).await
     }
 
     pub fn check_room(&self) -> Result<(), Unavailable> {
@@ -56,7 +56,9 @@ impl Door {
 
     pub fn seal(&self, signals: &[Signal]) -> Vec<Sealed> {
         let mut batcher = self.batcher();
-        signals.iter().for_each(|signal| batcher.push_signal(signal));
+        for signal in signals {
+            batcher.push_signal(signal);
+        }
         batcher.finish()
     }
 
@@ -74,7 +76,9 @@ impl Door {
         if repeats > 0 {
             self.counters.dropped("duplicate", repeats as u64);
         }
-        batches.iter().for_each(|batch| self.remember(&batch.service));
+        for batch in batches {
+            self.remember(&batch.service);
+        }
         Ok(())
     }
 
@@ -107,8 +111,8 @@ impl Door {
             self.throttle.lock().unwrap_or_else(PoisonError::into_inner).admit(source, clock::now())
         {
             tracing::warn!(source, "input rejected: {reason:?}");
-            let (bus, report) =
-                (self.bus.clone(), Report::Rejected { source: source.into(), reason: reason.clone(), suppressed });
+            let bus = self.bus.clone();
+            let report = Report::Rejected { source: source.into(), reason: reason.clone(), suppressed };
             tokio::spawn(async move { bus.report(&report).await });
         }
         reason

@@ -106,12 +106,14 @@ impl ListenSettings {
 
     /// What a person should know of an admin port that other machines reach in plain text.
     pub fn plain_admin_notice(&self) -> Option<&'static str> {
-        (self.tls.is_none() && !self.admin.ip().is_loopback()).then_some(match self.allow_plain_admin {
-            true => "listen.admin takes tokens from other machines in plain text; only a proxy or a mesh with TLS makes that safe",
-            false => {
-                "listen.admin reaches beyond loopback with no TLS, so other machines get only health and metrics there. \
-                 For the API, set listen.tls, or listen.allow_plain_admin = true if a proxy or a mesh encrypts the way"
-            }
+        if self.tls.is_some() || self.admin.ip().is_loopback() {
+            return None;
+        }
+        Some(if self.allow_plain_admin {
+            "listen.admin takes tokens from other machines in plain text; only a proxy or a mesh with TLS makes that safe"
+        } else {
+            "listen.admin reaches beyond loopback with no TLS, so other machines get only health and metrics there. \
+             For the API, set listen.tls, or listen.allow_plain_admin = true if a proxy or a mesh encrypts the way"
         })
     }
 
@@ -140,7 +142,8 @@ impl Listener {
 
     /// Once told to stop, it lets the requests in flight finish.
     pub async fn serve(self, router: Router, stop: CancellationToken) {
-        let (graceful, room) = (GracefulShutdown::new(), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+        let graceful = GracefulShutdown::new();
+        let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
         let accept = || async { (room.clone().acquire_owned().await, self.socket.accept().await) };
         while let Some((place, accepted)) = stop.run_until_cancelled(accept()).await {
             match accepted {
@@ -193,7 +196,8 @@ async fn speak(
         .keep_alive_timeout(PATIENCE)
         .max_frame_size(256 << 10);
     // hyper has no time limit of its own until it knows which HTTP is spoken.
-    let (service, has_asked) = (TowerToHyperService::new(router), Arc::new(AtomicBool::new(false)));
+    let service = TowerToHyperService::new(router);
+    let has_asked = Arc::new(AtomicBool::new(false));
     let asking = has_asked.clone();
     let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
         if is_exposed {

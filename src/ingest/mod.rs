@@ -22,7 +22,7 @@ mod webhooks;
 pub use door::Door;
 pub use formats::otlp::OWN_MARK;
 pub use formats::repositories::Repositories;
-pub use routes::{Receiver, grpc_routes, http_routes, webhook_routes};
+pub use routes::{Receiver, grpc_routes, http_routes, route_descriptions, webhook_routes};
 pub use signatures::{bearer_or_basic, slack as slack_signature};
 pub use webhooks::WebhookSettings;
 

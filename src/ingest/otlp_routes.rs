@@ -4,12 +4,13 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use axum::body::Body;
-use axum::extract::State;
+use axum::extract::{Request, State};
 use axum::http::header::CONTENT_TYPE;
+use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
-use http_body_util::{BodyExt, Full};
+use http_body_util::{BodyExt, BodyStream, Full, StreamBody};
 use prost::Message;
 use serde_json::{Value as Json, json};
 use tonic::{Code, Status};
@@ -72,6 +73,12 @@ impl ExportResponse {
     }
 }
 
+fn with_type(media_type: &'static str, body: Body) -> Response {
+    let mut response = Response::new(body);
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
+    response
+}
+
 /// All that can be read of a request is stored, or none of it.
 async fn store(receiver: &Receiver, kind: Kind, is_json: bool, request: &[u8]) -> Result<ExportResponse, Refusal> {
     let mut room = receiver.room_for(request).await?;
@@ -98,7 +105,8 @@ async fn store(receiver: &Receiver, kind: Kind, is_json: bool, request: &[u8]) -
     Ok(ExportResponse { partial_success })
 }
 
-pub async fn http(kind: Kind, State(receiver): State<Arc<Receiver>>, headers: HeaderMap, body: Body) -> Response {
+pub async fn http(kind: Kind, State(receiver): State<Arc<Receiver>>, request: Request) -> Response {
+    let (Parts { headers, .. }, body) = request.into_parts();
     let media_type = media_type(&headers);
     let is_json = media_type == JSON;
     let receiving = async {
@@ -111,12 +119,13 @@ pub async fn http(kind: Kind, State(receiver): State<Arc<Receiver>>, headers: He
     };
     match receiving.await.map_err(|refusal| receiver.note("otlp", refusal)) {
         Ok(response) if is_json => axum::Json(response.to_json(kind)).into_response(),
-        Ok(response) => ([(CONTENT_TYPE, PROTOBUF)], response.encode_to_vec()).into_response(),
+        Ok(response) => with_type(PROTOBUF, response.encode_to_vec().into()),
         Err(refusal) => {
             let status = RpcStatus { code: code(&refusal) as i32, message: refusal.message.clone() };
-            match is_json {
-                true => refusal.with_body(axum::Json(status)),
-                false => refusal.with_body(([(CONTENT_TYPE, PROTOBUF)], status.encode_to_vec())),
+            if is_json {
+                refusal.with_body(axum::Json(status))
+            } else {
+                refusal.with_body(([(CONTENT_TYPE, PROTOBUF)], status.encode_to_vec()))
             }
         }
     }
@@ -124,7 +133,8 @@ pub async fn http(kind: Kind, State(receiver): State<Arc<Receiver>>, headers: He
 
 /// The frame is read here rather than by tonic's codec, so that gRPC shares HTTP's memory bound and
 /// reads every gzip member.
-pub async fn grpc(kind: Kind, State(receiver): State<Arc<Receiver>>, headers: HeaderMap, body: Body) -> Response {
+pub async fn grpc(kind: Kind, State(receiver): State<Arc<Receiver>>, request: Request) -> Response {
+    let (Parts { headers, .. }, body) = request.into_parts();
     let receiving = async {
         receiver.admit(&headers)?;
         let mut payload = receiver.memory.read_raw(body, receiver.max_body_bytes + FRAME_HEAD).await?;
@@ -148,11 +158,7 @@ pub async fn grpc(kind: Kind, State(receiver): State<Arc<Receiver>>, headers: He
             let message = Full::new(Bytes::from([&[0], &length[..], &response.encode_to_vec()].concat()));
             // As a stream it has no Content-Length, which some gRPC clients take amiss.
             let body = message.with_trailers(std::future::ready(Some(Ok::<_, Infallible>(trailers))));
-            (
-                [(CONTENT_TYPE, "application/grpc")],
-                Body::new(http_body_util::StreamBody::new(http_body_util::BodyStream::new(body))),
-            )
-                .into_response()
+            with_type("application/grpc", Body::new(StreamBody::new(BodyStream::new(body))))
         }
         Err(refusal) => Status::new(code(&refusal), refusal.message).into_http(),
     };

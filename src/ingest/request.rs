@@ -1,6 +1,7 @@
 //! Reads a request's body within its limit and the receiver's memory, and says why when it cannot.
 
 use std::io::Read;
+use std::task::Poll;
 use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
@@ -10,6 +11,7 @@ use axum::response::{IntoResponse, Response};
 use flate2::bufread::MultiGzDecoder;
 use http_body_util::BodyExt;
 use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::error::Elapsed;
 
 use crate::bus::Unavailable;
 
@@ -88,6 +90,15 @@ impl From<Unavailable> for Refusal {
     }
 }
 
+/// Most requests never wait, and those are spared the making of a timer.
+async fn timeout<T>(limit: Duration, work: impl Future<Output = T>) -> Result<T, Elapsed> {
+    let mut work = std::pin::pin!(work);
+    match std::future::poll_fn(|context| Poll::Ready(work.as_mut().poll(context))).await {
+        Poll::Ready(done) => Ok(done),
+        Poll::Pending => tokio::time::timeout(limit, work).await,
+    }
+}
+
 pub fn header<'h>(headers: &'h HeaderMap, name: &str) -> &'h str {
     headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
 }
@@ -136,7 +147,7 @@ impl Memory {
     /// Taken before a body is parsed, for the most that it may become.
     pub async fn room_for(&self, body: &[u8]) -> Result<Room<'_>, Refusal> {
         let max_bytes = (body.len() * MAX_GROWTH + 4 * PIECE).min(self.max_signal_bytes);
-        let share = tokio::time::timeout(TURN_TIMEOUT, self.signals.acquire_many(max_bytes.div_ceil(PIECE) as u32));
+        let share = timeout(TURN_TIMEOUT, self.signals.acquire_many(max_bytes.div_ceil(PIECE) as u32));
         let share = share.await.ok().and_then(Result::ok);
         Ok(Room { max_bytes, share: share.ok_or_else(|| Refusal::later("overload", "too much is in flight"))? })
     }
@@ -154,7 +165,7 @@ impl Memory {
             }
             Ok::<_, Refusal>(())
         };
-        tokio::time::timeout(BODY_TIMEOUT, reading)
+        timeout(BODY_TIMEOUT, reading)
             .await
             .map_err(|_| Refusal::later("slow", "the body took more than 30s to arrive"))??;
         Ok(payload)

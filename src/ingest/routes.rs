@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::http::{HeaderMap, StatusCode};
-use axum::routing::post;
+use axum::routing::{MethodRouter, post};
 
 use super::formats::prometheus::remote_write::Senders;
 use super::listener::ListenSettings;
@@ -12,6 +12,8 @@ use super::request::{Memory, Refusal, Room};
 use super::{Door, Repositories, WebhookSettings, logs_route, otlp_routes, remote_write_route, signatures, webhooks};
 use crate::domain::Secret;
 use crate::signal::Kind;
+
+const WEBHOOKS_PATH: &str = "/webhooks/{sender}";
 
 pub struct Receiver {
     pub(super) door: Arc<Door>,
@@ -48,22 +50,19 @@ impl Receiver {
 
     /// Any web page can make a browser post to loopback.
     pub(super) fn refuse_browsers(headers: &HeaderMap) -> Result<(), Refusal> {
-        match headers.contains_key("origin") {
-            true => Err(Refusal::new(
-                StatusCode::FORBIDDEN,
-                "browser",
-                "a request from a web page (one with Origin) is refused",
-            )),
-            false => Ok(()),
+        if headers.contains_key("origin") {
+            let message = "a request from a web page (one with Origin) is refused";
+            return Err(Refusal::new(StatusCode::FORBIDDEN, "browser", message));
         }
+        Ok(())
     }
 
     pub(super) fn admit(&self, headers: &HeaderMap) -> Result<(), Refusal> {
         Receiver::refuse_browsers(headers)?;
-        self.token
-            .iter()
-            .try_for_each(|token| signatures::bearer_or_basic(token.expose(), headers))
-            .map_err(Refusal::unauthorized)
+        if let Some(token) = &self.token {
+            signatures::bearer_or_basic(token.expose(), headers).map_err(Refusal::unauthorized)?;
+        }
+        Ok(())
     }
 
     /// Refuses overload before any work is spent on the body.
@@ -88,18 +87,39 @@ pub fn grpc_routes(receiver: Arc<Receiver>) -> Router {
     let services = [(Kind::Log, "logs.v1.Logs"), (Kind::Metric, "metrics.v1.Metrics"), (Kind::Span, "trace.v1.Trace")];
     let router = services.into_iter().fold(Router::new(), |router, (kind, service)| {
         let path = format!("/opentelemetry.proto.collector.{service}Service/Export");
-        router.route(&path, post(move |receiver, headers, body| otlp_routes::grpc(kind, receiver, headers, body)))
+        router.route(&path, post(move |receiver, request| otlp_routes::grpc(kind, receiver, request)))
     });
     router.fallback(otlp_routes::grpc_unknown).with_state(receiver)
 }
 
+fn otlp_over_http(kind: Kind) -> MethodRouter<Arc<Receiver>> {
+    post(move |receiver, request| otlp_routes::http(kind, receiver, request))
+}
+
+/// Each path but the webhooks', with what it takes.
+fn telemetry_routes() -> [(&'static str, &'static str, MethodRouter<Arc<Receiver>>); 5] {
+    [
+        ("/v1/logs", "OTLP logs, as protobuf or JSON", otlp_over_http(Kind::Log)),
+        ("/v1/metrics", "OTLP metrics, as protobuf or JSON", otlp_over_http(Kind::Metric)),
+        ("/v1/traces", "OTLP spans, as protobuf or JSON", otlp_over_http(Kind::Span)),
+        ("/api/v1/write", "Prometheus remote write, 1.0 or 2.0", post(remote_write_route::receive)),
+        ("/ingest/logs", "Lines of a log, or a JSON array of them", post(logs_route::receive)),
+    ]
+}
+
+/// Each path, with what it takes.
+pub fn route_descriptions() -> impl Iterator<Item = (&'static str, &'static str)> {
+    let webhooks = "A webhook of `github`, `gitlab`, `slack`, `teams`, `alertmanager` or `kubernetes`. \
+        `listen.webhooks` moves it";
+    telemetry_routes().into_iter().map(|(path, takes, _)| (path, takes)).chain([(WEBHOOKS_PATH, webhooks)])
+}
+
 pub fn http_routes(receiver: Arc<Receiver>) -> Router {
-    let paths = [(Kind::Log, "/v1/logs"), (Kind::Metric, "/v1/metrics"), (Kind::Span, "/v1/traces")];
-    let router = paths.into_iter().fold(Router::new(), |router, (kind, path)| {
-        router.route(path, post(move |receiver, headers, body| otlp_routes::http(kind, receiver, headers, body)))
-    });
-    let router = router.route("/api/v1/write", post(remote_write_route::receive));
-    let router = router.route("/ingest/logs", post(logs_route::receive)).with_state(receiver.clone());
+    let mut router = Router::new();
+    for (path, _, handler) in telemetry_routes() {
+        router = router.route(path, handler);
+    }
+    let router = router.with_state(receiver.clone());
     let router = if receiver.webhooks_apart { router } else { router.merge(webhook_routes(receiver)) };
     let unknown = || async {
         Refusal::new(
@@ -112,5 +132,5 @@ pub fn http_routes(receiver: Arc<Receiver>) -> Router {
 }
 
 pub fn webhook_routes(receiver: Arc<Receiver>) -> Router {
-    Router::new().route("/webhooks/{sender}", post(webhooks::receive)).with_state(receiver)
+    Router::new().route(WEBHOOKS_PATH, post(webhooks::receive)).with_state(receiver)
 }

@@ -181,7 +181,7 @@ fn evidence(steps: std::ops::Range<u32>, template: &str) -> Evidence {
     Evidence {
         series: vec![SeriesEvidence {
             service: "cart".into(),
-            key: crate::domain::SeriesKey { metric: "memory".into(), ..Default::default() },
+            key: crate::domain::SeriesKey::of("memory"),
             measure: Default::default(),
             points,
             departed: None,

@@ -81,7 +81,9 @@ impl Responder {
             {
                 case.severity_weighed |= !by_model;
                 let before = std::mem::replace(&mut case.severity, severity);
-                case.severity_before_model = case.severity_before_model.or(by_model.then_some(before));
+                if by_model {
+                    case.severity_before_model.get_or_insert(before);
+                }
                 case.tell_change("the analyst raised its severity".into());
             }
             if let Err(why_not) = &deliberation.plan {
@@ -112,6 +114,8 @@ impl Responder {
             case.tell(EventData::PatchProposed(patch.clone()));
             let can_offer =
                 case.counted_attempts().len() < cap && tools.pull_request_tool(&case.service.name).is_some();
+            // A late patch must not overrule whoever denied or acknowledged an escalated incident, nor follow an
+            // attempt that may have done good or harm.
             if can_offer && case.lacks_only_a_plan() {
                 case.queue_again();
                 case.tell_change("queued again, to offer the patch as a pull request".into());

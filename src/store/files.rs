@@ -16,7 +16,10 @@ pub const REDACTION_KEY: &str = "redact.key";
 pub const PUBLISHED_CHECKPOINT: &str = "published.checkpoint";
 
 const STATE_MAGIC: &[u8; 8] = b"SENTINEL";
-const STATE_VERSION: u8 = 2;
+const STATE_VERSION: u8 = 3;
+const FIRST_COMPRESSED_VERSION: u8 = 3;
+/// The fastest. Field names repeat so much that more effort gains little.
+const ZSTD_LEVEL: i32 = 1;
 
 pub fn create_data_dir(data_dir: &Path) -> Result<()> {
     let created = DirBuilder::new().recursive(true).mode(0o700).create(data_dir);
@@ -86,16 +89,22 @@ pub fn secret(data_dir: &Path, name: &str) -> Result<String> {
     Ok(secret)
 }
 
-/// A state file is `SENTINEL`, a version byte, and MessagePack with named fields.
+/// A state file is `SENTINEL`, a version byte, and a zstd frame of MessagePack with named fields.
 pub fn save_state(path: &Path, state: &impl Serialize) -> Result<()> {
     save_state_with(path, |file| Ok(rmp_serde::encode::write_named(file, state)?))
 }
 
-pub fn save_state_with(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+pub fn save_state_with(path: &Path, write: impl FnOnce(&mut BufWriter<&mut dyn Write>) -> Result<()>) -> Result<()> {
     replace_with(path, |file| {
         file.write_all(STATE_MAGIC)?;
         file.write_all(&[STATE_VERSION])?;
-        write(file)
+        let mut compressed = zstd::Encoder::new(file, ZSTD_LEVEL)?;
+        compressed.include_checksum(true)?;
+        let mut plain = BufWriter::with_capacity(64 << 10, &mut compressed as &mut dyn Write);
+        write(&mut plain)?;
+        plain.into_inner().map_err(|error| error.into_error())?;
+        compressed.finish()?;
+        Ok(())
     })
 }
 
@@ -121,19 +130,33 @@ pub fn refuse_newer_state(data_dir: &Path) -> Result<()> {
 
 /// A file that is cut or damaged is set aside, and `tell` hears of that. All state can be had again.
 pub fn load_state<T: DeserializeOwned>(path: &Path, tell: impl FnOnce(&str)) -> Result<Option<T>> {
-    load_state_with(path, tell, |file| Ok(rmp_serde::from_read(file)?))
+    load_state_with(path, tell, |file, _| Ok(rmp_serde::from_read(file)?))
 }
 
+type StateReader = BufReader<Box<dyn Read>>;
+
+fn read_state<T>(mut file: File, read: impl FnOnce(&mut StateReader, u8) -> Result<T>) -> Result<T> {
+    let version = read_header(&mut file)?;
+    let plain: Box<dyn Read> =
+        if version >= FIRST_COMPRESSED_VERSION { Box::new(zstd::Decoder::new(file)?) } else { Box::new(file) };
+    let mut plain = BufReader::with_capacity(64 << 10, plain);
+    let state = read(&mut plain, version)?;
+    // The checksum is at the end.
+    std::io::copy(&mut plain, &mut std::io::sink())?;
+    Ok(state)
+}
+
+/// `read` also gets the format's version.
 pub fn load_state_with<T>(
     path: &Path,
     tell: impl FnOnce(&str),
-    read: impl FnOnce(BufReader<File>) -> Result<T>,
+    read: impl FnOnce(&mut StateReader, u8) -> Result<T>,
 ) -> Result<Option<T>> {
-    let mut file = match File::open(path) {
+    let file = match File::open(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-        file => BufReader::with_capacity(64 << 10, file.with_context(|| format!("cannot read {}", path.display()))?),
+        file => file.with_context(|| format!("cannot read {}", path.display()))?,
     };
-    let error = match read_header(&mut file).and_then(|_| read(file)) {
+    let error = match read_state(file, read) {
         Ok(state) => return Ok(Some(state)),
         Err(error) => error,
     };

@@ -1,6 +1,8 @@
 """NATS as an operator has set it up: with limits, permissions, a domain, and settings of their own on a stream."""
 
+import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -110,3 +112,13 @@ def test_every_role_works_under_exactly_the_documented_permissions(bench, monkey
     assert broker.info("INJECT").state.messages == 0
     assert broker.info("SIGNALS_1").config.max_bytes == 200_000_000
     assert "Violation" not in server.log.read_text()
+
+
+def test_check_refuses_replicas_that_a_split_network_would_set_apart(bench):
+    broker = bench.broker(3)
+    node = bench.node("daemon", broker, "nats.signals_max_bytes = 100_000_000\n")
+    if "v2.9." in subprocess.check_output([os.environ.get("NATS_SERVER", "nats-server"), "--version"], text=True):
+        assert "needs nats-server 2.10" in node.refusal("check", "--connect")
+    else:
+        eventually("a leader", lambda: "error" not in broker.api("INFO"))
+        node.cli("check", "--connect")

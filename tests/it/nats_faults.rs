@@ -73,3 +73,30 @@ async fn what_cannot_be_read_is_recorded_and_set_aside() {
     .await;
     assert_eq!(daemon.metric("signals_dropped_total").await, 5);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_request_is_one_message_whatever_its_services_and_its_repeat_counts_once() {
+    let nats = Nats::start().await;
+    let daemon = Daemon::start(Some(&nats), "").await;
+    let resources = ["cart", "mail", "web"].map(|service| logs(service, ["a", "b"])["resourceLogs"][0].take());
+    let (several, one) = (json!({"resourceLogs": resources}), logs("cart", ["c"]));
+    for request in [&several, &several, &one] {
+        daemon.export(request).await;
+    }
+    daemon.until_processed(7).await;
+
+    let stream = async_nats::jetstream::new(nats.client().await).get_stream("SENTINEL_SIGNALS").await.unwrap();
+    assert_eq!(stream.cached_info().state.messages, 2);
+    let (first, second) = (stream.get_raw_message(1).await.unwrap(), stream.get_raw_message(2).await.unwrap());
+    assert_eq!(
+        (first.subject.as_str(), second.subject.as_str()),
+        ("sentinel.batches.0", "sentinel.signals.log.cart.0")
+    );
+    let batches = sentinel_core::signal::Batch::all_in(&first.payload).unwrap();
+    assert_eq!(
+        batches.iter().map(|it| (it.service, it.len)).collect::<Vec<_>>(),
+        [("cart", 2), ("mail", 2), ("web", 2)]
+    );
+    assert_eq!(daemon.metric("signals_dropped_total{reason=\"duplicate").await, 6);
+    assert_eq!(daemon.metric("signals_processed_total").await, 7);
+}

@@ -21,7 +21,7 @@ use super::skew::Skew;
 use super::watches::Watches;
 use crate::domain::Finding;
 use crate::signal::{Batch, Kind, Place, ServiceId, Time, Words};
-use crate::system::{Cadence, ServiceModel, Traces};
+use crate::system::{Cadence, ServiceModel, SharedKeys, Traces};
 
 const MAX_SOURCES: usize = 100;
 
@@ -42,6 +42,8 @@ pub struct Memory {
     pub(super) clusters: BTreeMap<Place, Cluster>,
     /// Anomalies wait a moment for the rest of their cascade.
     pub(super) gathering: Vec<Finding>,
+    #[serde(skip)]
+    pub(super) keys: SharedKeys,
     #[serde(skip)]
     pub(super) history: History,
     /// The baselines hold what they can of it, so a restart need not read it again.

@@ -32,7 +32,7 @@ use std::time::Duration;
 use crate::domain::{Call, Catalog, Deploy, Finding};
 use crate::signal::{Batch, Kind, Level, MetricType, Place, Record, ServiceId, SpanKind, Time};
 use crate::system::setback::Setback;
-use crate::system::{Arrival, Budget, Intake, Measures, Outline, Parts, Whole};
+use crate::system::{Arrival, Budget, Intake, Measures, Outline, Parts, Whole, hash_attributes};
 use alarms::Reporter;
 pub use detectors::BuiltIn;
 pub use history::History;
@@ -44,6 +44,7 @@ pub use rule::RuleSettings;
 use services::is_telemetry;
 pub use settings::DetectSettings;
 use skew::{Ages, Freshness};
+pub use snapshot::Slice;
 use watches::Rules;
 
 /// For this long, a new service takes over its series from an elder of its name.
@@ -95,6 +96,7 @@ pub struct Detector {
     skipped: Skipped,
     judged_at: Time,
     pruned_at: Time,
+    pruning: upkeep::Pruning,
     setback: Setback,
     warned_of_clocks_at: Time,
     warned_of_age_at: Time,
@@ -124,6 +126,7 @@ impl Detector {
             skipped: Skipped::default(),
             judged_at: Time::UNSET,
             pruned_at: Time::UNSET,
+            pruning: upkeep::Pruning::default(),
             setback: Setback::default(),
             warned_of_clocks_at: Time::UNSET,
             warned_of_age_at: Time::UNSET,
@@ -175,12 +178,13 @@ impl Detector {
             self.skipped.objects_refused += refused;
             return;
         }
-        self.saving.before_a_change_to(batch.service, &self.memory);
+        self.saving.before_a_change_to(batch.service, &mut self.memory);
         let (id, told) = (self.admit(batch), out.len());
         if batch.kind == Kind::Metric {
             self.inherit_series(&id, batch);
         }
-        self.observe_records(&id, batch, out);
+        let wholes = self.join_histograms(&id, batch);
+        self.observe_records(&id, batch, &wholes, out);
         if batch.kind == Kind::Alert {
             batch.records().flatten().for_each(|record| self.observe_alert(&id, batch, &record, out));
         }
@@ -213,8 +217,8 @@ impl Detector {
 
     /// A series is known by all of its labels, so one that an elder has learned is this very series.
     fn inherit_series(&mut self, id: &ServiceId, batch: &Batch) {
-        let Memory { services, .. } = &self.memory;
-        if services.get(id).is_none_or(|memory| batch.received.since(memory.known_since) >= INHERIT_FOR) {
+        let Some(memory) = self.memory.services.get(id) else { return };
+        if batch.received.since(memory.known_since) >= INHERIT_FOR {
             return;
         }
         for elder in self.memory.elders(id) {
@@ -226,8 +230,26 @@ impl Detector {
         }
     }
 
-    fn observe_records(&mut self, id: &ServiceId, batch: &Batch, out: &mut Vec<Finding>) {
-        let Memory { services, traces, gathering, listening_since, anyone_heard, history, .. } = &mut self.memory;
+    /// Prometheus sends a classic histogram as a series for each bucket.
+    fn join_histograms<'a>(&mut self, id: &ServiceId, batch: &Batch<'a>) -> Vec<Whole<'a>> {
+        if batch.kind == Kind::Metric
+            && batch.source == "prometheus"
+            && let Some(memory) = self.memory.services.get_mut(id)
+        {
+            return memory.model.histograms.join(batch, hash_attributes(batch.resource), &mut self.room.histograms);
+        }
+        Vec::new()
+    }
+
+    /// `wholes` are the histograms that the batch's parts have completed.
+    fn observe_records<'a>(
+        &mut self,
+        id: &ServiceId,
+        batch: &Batch<'a>,
+        wholes: &'a [Whole<'a>],
+        out: &mut Vec<Finding>,
+    ) {
+        let Memory { services, traces, gathering, listening_since, anyone_heard, history, keys, .. } = &mut self.memory;
         let Some(memory) = services.get_mut(id) else { return };
         let ServiceMemory { heard, watches, model, alarms, concerns, deploys, skew, .. } = memory;
         memory.mentioned = batch.received;
@@ -244,19 +266,12 @@ impl Detector {
         let mut ages = Ages::of(batch, self.settings.max_age);
         let (mut is_alive, mut to_review, mut old_time) = (false, Vec::new(), None);
         let mut past = history.of(id);
-        let may_have_parts = batch.kind == Kind::Metric && batch.source == "prometheus";
-        let wholes = match may_have_parts {
-            true => model.histograms.join(batch, pass.resource_hash, &mut room.histograms),
-            false => Vec::new(),
-        };
-        let records = batch.records().filter(|record| !record.is_ok_and(|it| it.metric_type == MetricType::Part));
-        for record in records.chain(wholes.iter().map(Whole::record).map(Ok)) {
-            let Ok(mut record) = record else {
-                self.skipped.unreadable += 1;
-                continue;
-            };
+        let mut observe = |record: &mut Record<'a>| {
+            if record.metric_type == MetricType::Part {
+                return;
+            }
             let freshness = match batch.kind {
-                kind if is_telemetry(kind) => ages.judge(&mut record, skew),
+                kind if is_telemetry(kind) => ages.judge(record, skew),
                 // The time of a state is when it began, which may be long ago; that it is sent means that it holds.
                 Kind::Alert => Freshness::Fresh,
                 Kind::Event if record.name == "advisory" => Freshness::Fresh,
@@ -264,38 +279,40 @@ impl Detector {
                 _ => Freshness::Fresh,
             };
             let is_fresh = freshness != Freshness::Old;
-            let is_ruled = is_fresh && watches.observe(&self.rules, &pass, &record, &mut room.watches, out);
+            let is_ruled = is_fresh && watches.observe(&self.rules, &pass, record, &mut room.watches, out);
             if let Freshness::Doubtful(doubt) = freshness
                 && (is_ruled || batch.kind != Kind::Log || record.level >= Level::Error)
             {
                 skew.note_doubt(batch.kind, batch.received, doubt);
             }
             if !is_fresh {
-                (self.skipped.too_old, old_time) = (self.skipped.too_old + 1, Some(record.time));
+                self.skipped.too_old += 1;
+                old_time = Some(record.time);
             }
             match batch.kind {
-                Kind::Metric if concerns.observe_metric(&pass, &record, is_fresh, &mut room.concerns) => continue,
+                Kind::Metric if concerns.observe_metric(&pass, record, is_fresh, &mut room.concerns) => return,
                 Kind::Metric => {
                     let mut intake = Intake {
                         measures: &self.measures,
                         ignored: &self.settings.anomalies.ignore_metrics,
                         series_room: &mut room.series,
                         track_room: &mut room.tracks,
+                        keys,
                         known_since: if heard.first.is_unset() { batch.received } else { heard.first },
                         past: past.as_deref(),
                     };
-                    model.observe_point(&record, is_ruled, &arrival, &mut intake);
+                    model.observe_point(record, is_ruled, &arrival, &mut intake);
                 }
                 Kind::Log => {
-                    let parts = Parts::of(&record);
-                    let is_request = is_fresh && model.observe_line(&record, &parts, &arrival, &mut room.tracks);
+                    let parts = Parts::of(record);
+                    let is_request = is_fresh && model.observe_line(record, &parts, &arrival, &mut room.tracks);
                     if is_request {
-                        concerns.observe_request(&parts, &record, batch.received, &mut room.concerns);
+                        concerns.observe_request(&parts, record, batch.received, &mut room.concerns);
                     }
                     // A failed request is judged by its share, and not as an error that comes often.
                     let is_spoken_for = is_ruled || is_request || !is_fresh;
                     model.templates.observe(
-                        &record,
+                        record,
                         batch.received,
                         is_spoken_for,
                         &mut self.scratch,
@@ -303,28 +320,31 @@ impl Detector {
                     );
                 }
                 Kind::Span => {
-                    let parts = Parts::of(&record);
+                    let parts = Parts::of(record);
                     if is_fresh {
-                        model.observe_span(&record, &parts, &arrival, &mut room.tracks);
+                        model.observe_span(record, &parts, &arrival, &mut room.tracks);
                     }
                     if is_fresh && record.span_kind == SpanKind::Server {
-                        concerns.observe_request(&parts, &record, batch.received, &mut room.concerns);
+                        concerns.observe_request(&parts, record, batch.received, &mut room.concerns);
                     }
                     if traces.joins() {
-                        Outline::all_of(&record, &parts)
-                            .for_each(|outline| traces.observe(span_service, &outline, batch));
+                        Outline::each_of(record, &parts, |outline| traces.observe(span_service, outline, batch));
                     }
                 }
                 _ => {
-                    model.note(batch, &record, is_fresh && !is_ruled);
+                    model.note(batch, record, is_fresh && !is_ruled);
                     if is_fresh {
-                        deploys.hear(batch, &record, model);
+                        deploys.hear(batch, record, model);
                     }
-                    to_review.push((record, is_fresh && !is_ruled));
+                    to_review.push((*record, is_fresh && !is_ruled));
                 }
             }
             // A failed scrape or probe is news about the service, and not from it.
             is_alive |= is_fresh && !(record.name == "up" && record.value == Some(0.0));
+        };
+        self.skipped.unreadable += batch.each_record(&mut observe);
+        for whole in wholes {
+            observe(&mut whole.record());
         }
         if let Some(past) = &mut past {
             model.learn_from(past);

@@ -17,7 +17,8 @@ const MAX_SERIES: usize = 5000;
 
 impl Detector {
     pub fn check(&self, check: &Check) -> CheckReply {
-        let (service, unheard) = (self.memory.find(&check.service).unwrap_or(&check.service), ServiceMemory::default());
+        let service = self.memory.find(&check.service).unwrap_or(&check.service);
+        let unheard = ServiceMemory::default();
         let own = self.memory.services.get(service).unwrap_or(&unheard);
         let mut asked = check.conditions.clone();
         if asked.is_empty() {
@@ -86,13 +87,15 @@ impl Detector {
     }
 
     fn read(&self, (asked, before): &(Condition, Option<f64>), check: &Check) -> Reading {
-        let (now, unheard) = (self.memory.now, ServiceMemory::default());
+        let now = self.memory.now;
+        let unheard = ServiceMemory::default();
         let service = self.memory.find(&asked.service).unwrap_or(&asked.service);
         let memory = self.memory.services.get(service).unwrap_or(&unheard);
         let known = (Condition { service: service.clone(), ..asked.clone() }, *before);
-        let (condition, heard) = (&known.0, &memory.heard);
-        let (question, blank) =
-            (Question { condition, check, heard, now }, || Reading::blank(condition, Duration::ZERO));
+        let condition = &known.0;
+        let heard = &memory.heard;
+        let question = Question { condition, check, heard, now };
+        let blank = || Reading::blank(condition, Duration::ZERO);
         let reading = match (ConcernKind::of(condition), condition.origin) {
             (Some(ConcernKind::Cluster), _) => self.memory.read_cluster(condition, check),
             (Some(ConcernKind::Deploy), _) => memory.deploys.read(&question).unwrap_or_else(blank),
@@ -137,8 +140,11 @@ impl Detector {
         for (ServiceId { name, .. }, ServiceMemory { model, .. }) in wanted() {
             evidence.harms.extend(model.requests.harms(name));
             evidence.only.extend(model.requests.only().map(|only| (name.clone(), only)));
-            let leading = model.requests.leading().filter(|_| model.requests.show_harm());
-            evidence.request_rates.extend(leading.map(|(_, source)| (name.clone(), source.whole.rate())));
+            if let Some((_, source)) = model.requests.leading()
+                && model.requests.show_harm()
+            {
+                evidence.request_rates.insert(name.clone(), source.whole.rate());
+            }
             evidence.versions.extend(model.requests.versions(name, self.memory.now));
             evidence.instances.extend(model.instances.evidence(name));
             evidence.series.extend(model.metrics.evidence(name, share));

@@ -34,7 +34,8 @@ impl ServiceMemory {
 
 impl Detector {
     pub(super) fn count_room(&mut self) {
-        let (room, all) = (&mut self.room, self.memory.services.values());
+        let room = &mut self.room;
+        let all = self.memory.services.values();
         room.concerns.count(all.clone().map(|memory| &memory.concerns));
         room.watches.count(self.settings.max_series, all.clone().flat_map(|memory| memory.watches.sizes()));
         room.alerts.count(self.settings.max_series, all.clone().map(|memory| memory.watches.alert_count()));
@@ -55,7 +56,9 @@ impl Detector {
         }
         if room.alerts.is_overdrawn() {
             let level = room.alerts.level(services.values().map(|memory| memory.watches.alert_count()));
-            services.values_mut().for_each(|memory| memory.watches.shed_alerts(level));
+            for memory in services.values_mut() {
+                memory.watches.shed_alerts(level);
+            }
         }
         if room.series.is_overdrawn() {
             let level = room.series.level(services.values().map(|memory| memory.model.metrics.count()));
@@ -79,7 +82,8 @@ impl Detector {
     /// A newcomer always gets in. The healthy go first; of those, the ones that reported only briefly; of those,
     /// the ones that were mentioned longest ago.
     pub(super) fn make_room_for_a_service(&mut self) {
-        let (limit, services) = (self.settings.max_services, &mut self.memory.services);
+        let limit = self.settings.max_services;
+        let services = &mut self.memory.services;
         if services.len() < limit {
             return;
         }
@@ -93,7 +97,8 @@ impl Detector {
         };
         let mut ranked: Vec<_> = services.iter().map(worth).collect();
         ranked.sort_unstable();
-        let (needed, cheapest) = (services.len() + 1 - limit.max(1), ranked.first().map(|first| first.0));
+        let needed = services.len() + 1 - limit.max(1);
+        let cheapest = ranked.first().map(|first| first.0);
         // Some more of the same worth, so that this is not done for each newcomer.
         let spare = ranked.iter().take(limit / 50).filter(|it| Some(it.0) == cheapest).count();
         for (.., id) in ranked.into_iter().take(needed.max(spare)) {

@@ -1,25 +1,55 @@
 //! A snapshot that is taken in slices, so that detection goes on meanwhile.
 //!
 //! It shows the moment at which it began. A service that is about to change is saved first, and one that is not yet
-//! saved is not judged.
+//! saved is not judged. Its series, which are most of it, are only shared then, and are written outside the lock.
 
 use std::collections::BTreeSet;
-use std::io::Read;
+use std::io::{Read, Write};
+use std::sync::Arc;
 
 use rmp_serde::{decode, encode};
+use serde::Serializer;
 
 use super::{Detector, Memory, ServiceMemory};
 use crate::signal::ServiceId;
+use crate::system::{AllSeries, Series};
 
-/// A slice ends with the service that takes it past this.
-const SLICE_BYTES: usize = 256 << 10;
+/// A slice ends with the service that takes it past this many bytes and series together.
+const SLICE_SIZE: usize = 64 << 10;
+
+struct SavedService {
+    /// Its id and all but its series.
+    encoded: Result<Vec<u8>, encode::Error>,
+    series: Vec<(u64, Arc<Series>)>,
+}
+
+/// Some services, as they were when the snapshot began.
+#[derive(Default)]
+pub struct Slice {
+    services: Vec<SavedService>,
+    size: usize,
+    pub is_last: bool,
+}
+
+impl Slice {
+    /// Each service is two values: itself, and its series. Nil follows the last.
+    pub fn write(self, mut out: impl Write) -> anyhow::Result<()> {
+        for SavedService { encoded, series } in self.services {
+            out.write_all(&encoded?)?;
+            // Each is let go once it is written, so that its next change need not copy it.
+            encode::Serializer::new(&mut out).with_struct_map().collect_map(series)?;
+        }
+        if self.is_last {
+            encode::write(&mut out, &None::<()>)?;
+        }
+        Ok(())
+    }
+}
 
 #[derive(Default)]
 pub(super) struct Saving {
     unsaved: BTreeSet<ServiceId>,
-    /// What the next slice begins with.
-    saved: Vec<u8>,
-    error: Option<encode::Error>,
+    next: Slice,
 }
 
 impl Saving {
@@ -31,20 +61,25 @@ impl Saving {
         !self.unsaved.is_empty()
     }
 
-    fn save(&mut self, service: &ServiceId, memory: &Memory) {
-        if let Some(entry) = memory.services.get_key_value(service).filter(|_| self.unsaved.contains(service))
-            && let Err(error) = encode::write_named(&mut self.saved, &Some(entry))
-        {
-            self.error = Some(error);
-        }
+    fn save(&mut self, service: &ServiceId, memory: &mut Memory) {
         self.unsaved.remove(service);
+        let Some(memory) = memory.services.get_mut(service) else { return };
+        let all = memory.model.metrics.swap_series(AllSeries::default());
+        let encoded = encode::to_vec_named(&Some((service, &*memory)));
+        let series: Vec<_> = all.iter().map(|(id, series)| (*id, series.clone())).collect();
+        memory.model.metrics.swap_series(all);
+        self.next.size += encoded.as_ref().map_or(0, Vec::len) + series.len();
+        self.next.services.push(SavedService { encoded, series });
     }
 
     /// Only services of one name are ever joined or split, so those are saved together.
     #[inline]
-    pub fn before_a_change_to(&mut self, name: &str, memory: &Memory) {
-        if self.is_under_way() {
-            super::services::named(&memory.services, name).for_each(|(service, _)| self.save(service, memory));
+    pub fn before_a_change_to(&mut self, name: &str, memory: &mut Memory) {
+        while self.is_under_way()
+            && let Some(service) = self.unsaved.range(ServiceId::named(name)..).next()
+            && service.name == name
+        {
+            self.save(&service.clone(), memory);
         }
     }
 }
@@ -59,16 +94,14 @@ impl Detector {
         head
     }
 
-    /// With whether it is the last.
-    pub fn next_slice(&mut self) -> Result<(Vec<u8>, bool), encode::Error> {
+    pub fn next_slice(&mut self) -> Slice {
         let saving = &mut self.saving;
-        while let Some(service) = saving.unsaved.first().filter(|_| saving.saved.len() < SLICE_BYTES).cloned() {
-            saving.save(&service, &self.memory);
+        while saving.next.size < SLICE_SIZE
+            && let Some(service) = saving.unsaved.first().cloned()
+        {
+            saving.save(&service, &mut self.memory);
         }
-        if !saving.is_under_way() {
-            encode::write(&mut saving.saved, &None::<()>)?;
-        }
-        saving.error.take().map_or(Ok((std::mem::take(&mut saving.saved), !saving.is_under_way())), Err)
+        Slice { is_last: !saving.is_under_way(), ..std::mem::take(&mut saving.next) }
     }
 
     pub fn abandon_snapshot(&mut self) {
@@ -77,9 +110,14 @@ impl Detector {
 }
 
 impl Memory {
-    /// Reads the slices that follow the head.
-    pub fn read_slices(&mut self, mut slices: impl Read) -> Result<(), decode::Error> {
-        while let Some((service, memory)) = decode::from_read::<_, Option<(ServiceId, ServiceMemory)>>(&mut slices)? {
+    /// Reads the slices that follow the head. In format 2, a service's series are within it.
+    pub fn read_slices(&mut self, mut slices: impl Read, has_series_apart: bool) -> Result<(), decode::Error> {
+        while let Some((service, mut memory)) = decode::from_read::<_, Option<(ServiceId, ServiceMemory)>>(&mut slices)?
+        {
+            if has_series_apart {
+                memory.model.metrics.swap_series(decode::from_read(&mut slices)?);
+            }
+            memory.model.metrics.share_keys(&mut self.keys);
             self.services.insert(service, memory);
         }
         Ok(())
@@ -108,22 +146,25 @@ mod tests {
         };
         bench.send_all(1, "", points(1));
         let head = bench.detector.begin_snapshot(|memory| rmp_serde::to_vec_named(memory).unwrap());
-        let (mut slices, is_last) = bench.detector.next_slice().unwrap();
-        assert!(!is_last);
+        let (first, mut slices) = (bench.detector.next_slice(), Vec::new());
+        assert!(!first.is_last);
+        // They change services of that slice, which is not yet written, and of later ones.
         bench.send_all(100, "", points(100).step_by(20));
+        first.write(&mut slices).unwrap();
         loop {
-            let (slice, is_last) = bench.detector.next_slice().unwrap();
-            slices.extend(slice);
+            let slice = bench.detector.next_slice();
+            let is_last = slice.is_last;
+            slice.write(&mut slices).unwrap();
             if is_last {
                 break;
             }
         }
 
         let mut memory: Memory = rmp_serde::from_slice(&head).unwrap();
-        memory.read_slices(&slices[..]).unwrap();
+        memory.read_slices(&slices[..], true).unwrap();
         let values: Vec<_> =
             memory.services.values().flat_map(|it| it.model.metrics.all()).map(|it| it.value()).collect();
         assert_eq!(values, [Some(1.0); 3000]);
-        assert!(memory.read_slices(&slices[..slices.len() - 1]).is_err());
+        assert!(memory.read_slices(&slices[..slices.len() - 1], true).is_err());
     }
 }

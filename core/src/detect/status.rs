@@ -65,7 +65,7 @@ impl Detector {
     fn metrics(&self) -> Metrics<'_> {
         let mut metrics = Metrics::new();
         for (service, memory) in &self.memory.services {
-            metrics.extend(memory.model.metrics.all().map(|series| (&*series.key.metric, service)));
+            metrics.extend(memory.model.metrics.all().map(|series| (series.key.metric.as_str(), service)));
         }
         metrics
     }

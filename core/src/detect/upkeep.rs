@@ -11,8 +11,17 @@ const JUDGE_EVERY: Duration = Duration::from_secs(1);
 const PRUNE_EVERY: Duration = Duration::from_secs(30);
 const GATHER_FOR: Duration = Duration::from_secs(5);
 const FORGET_SERVICE_AFTER: Duration = Duration::from_secs(2 * 86_400);
+/// Looking at so many series takes a few milliseconds. The rest wait for the next ticks.
+const SERIES_PRUNED_A_TICK: usize = 20_000;
 const MAX_RELATED: usize = 100;
 const MAX_DEPENDENCIES: usize = 32;
+
+/// The services whose series have not yet been looked at in this round.
+#[derive(Default)]
+pub(super) struct Pruning {
+    services: Vec<ServiceId>,
+    is_short_of_room: bool,
+}
 
 impl Clock {
     /// A longer jump in time is a gap in our own ingest.
@@ -44,6 +53,8 @@ impl Detector {
         }
         if now.since(self.pruned_at) >= PRUNE_EVERY && !self.saving.is_under_way() {
             self.prune();
+        } else if !self.pruning.services.is_empty() && !self.saving.is_under_way() {
+            self.prune_series();
         }
         if self.memory.gathering.first().is_some_and(|first| now.since(first.time) >= GATHER_FOR) {
             self.release(out);
@@ -168,7 +179,6 @@ impl Detector {
             memory.watches.prune(&self.rules, memory.heard.last, now, gathering);
             let mut reporter = Reporter { service, now, settings: &self.settings, out: gathering };
             memory.model.prune(&memory.heard, now);
-            self.skipped.series_shed += memory.model.metrics.prune(has_counted && short_of_series, now);
             self.skipped.templates_shed += memory.model.templates.prune(now, has_counted && short_of_templates);
             memory.model.histograms.prune(has_counted && room.histograms.is_short(), now);
             memory.concerns.prune(&mut reporter);
@@ -180,6 +190,28 @@ impl Detector {
         let mut traces = std::mem::take(&mut self.memory.traces);
         traces.prune(now, |service| self.memory.find(service).is_some());
         self.memory.traces = traces;
+        let services = self.memory.services.keys().cloned().collect();
+        self.pruning = Pruning { services, is_short_of_room: has_counted && short_of_series };
+        self.prune_series();
         self.count_room();
+    }
+
+    fn prune_series(&mut self) {
+        let (mut looked_at, mut has_forgotten) = (0, false);
+        while looked_at < SERIES_PRUNED_A_TICK
+            && let Some(service) = self.pruning.services.pop()
+        {
+            let Some(memory) = self.memory.services.get_mut(&service) else { continue };
+            let before = memory.model.metrics.count();
+            self.skipped.series_shed += memory.model.metrics.prune(self.pruning.is_short_of_room, self.memory.now);
+            looked_at += before;
+            has_forgotten |= memory.model.metrics.count() < before;
+        }
+        if has_forgotten {
+            self.count_room();
+        }
+        if self.pruning.services.is_empty() {
+            self.memory.keys.prune();
+        }
     }
 }

@@ -39,7 +39,9 @@ pub struct Rules {
 
 impl Rules {
     pub fn new(settings: &BTreeMap<String, RuleSettings>, default_cooldown: Duration) -> Result<Rules, regex::Error> {
-        let (mut by_metric, mut with_pattern, mut without_pattern) = (HashMap::<_, Vec<_>>::default(), vec![], vec![]);
+        let mut by_metric = HashMap::<_, Vec<_>>::default();
+        let mut with_pattern = Vec::new();
+        let mut without_pattern = Vec::new();
         let mut all = Vec::new();
         for (index, (name, rule)) in settings.iter().enumerate() {
             match (&rule.metric, &rule.log) {
@@ -51,7 +53,7 @@ impl Rules {
             all.push(Rule { name: name.clone(), id: xxh3_64(name.as_bytes()), settings: rule.clone(), cooldown });
         }
         let texts = with_pattern.iter().filter_map(|index| all[*index].settings.log.as_ref());
-        let patterns = (!with_pattern.is_empty()).then(|| RegexSet::new(texts)).transpose()?;
+        let patterns = if with_pattern.is_empty() { None } else { Some(RegexSet::new(texts)?) };
         Ok(Rules { all, by_metric, patterns, with_pattern, without_pattern, default_cooldown })
     }
 
@@ -190,7 +192,8 @@ impl Watches {
         room: &mut Budget,
         out: &mut Vec<Finding>,
     ) -> bool {
-        let (batch, is_ruled) = (pass.batch, std::cell::Cell::new(false));
+        let batch = pass.batch;
+        let is_ruled = std::cell::Cell::new(false);
         let concerned = |index: &usize| {
             Some(&rules.all[*index])
                 .filter(|rule| pass.admitted[*index] && rule.admits_record(batch, record))
@@ -238,7 +241,8 @@ impl Watches {
         room: &mut Budget,
         out: &mut Vec<Finding>,
     ) {
-        let (key, mut findings) = (AlertWatch::key(record), Vec::new());
+        let key = AlertWatch::key(record);
+        let mut findings = Vec::new();
         let known = self.alerts.remove(&key);
         let is_kept = known.is_some() || room.take(self.alerts.len());
         let mut watch = known.unwrap_or_else(|| AlertWatch::new(service, key.clone()));

@@ -52,7 +52,8 @@ pub fn clue(fault: &ClusterFault, evidence: &Evidence) -> Clue {
 pub fn accuse(suspect: &mut Suspect, fault: &ClusterFault, evidence: &Evidence) {
     let clue = clue(fault, evidence);
     let was_changed = suspect.cause == Cause::Change && fault.is_of_pods && fault.kind == SuspectKind::Service;
-    (suspect.kind, suspect.onset) = (fault.kind, fault.since);
+    suspect.kind = fault.kind;
+    suspect.onset = fault.since;
     suspect.cause = if was_changed { Cause::Change } else { clue.cause };
     suspect.only = Only { instance: fault.instance.clone(), version: suspect.only.version.take(), ..Only::default() };
     suspect.evidence.retain(|known| *known != clue);
@@ -66,11 +67,13 @@ pub fn weigh_in(suspects: &mut Vec<Suspect>, evidence: &Evidence, at: Time) {
     // The plainest goes last, and so names the cause.
     faults.sort_by_key(|fault| fault.certainty);
     for fault in faults {
-        let (is_clear, freshness) = (fault.certainty >= Certainty::Likely, freshness(fault, at));
+        let is_clear = fault.certainty >= Certainty::Likely;
+        let freshness = freshness(fault, at);
         let mut taken = 0.0_f64;
         for victim in suspects.iter_mut().filter(|it| is_clear && fault.victims.contains(&it.service)) {
             let share = victim.score * (1.0 - LEFT_TO_A_VICTIM) * freshness;
-            (taken, victim.score) = (taken.max(share), victim.score - share);
+            taken = taken.max(share);
+            victim.score -= share;
         }
         let gravity = GRAVER.powi(i32::from(fault.is_outage) + i32::from(!fault.victims.is_empty()));
         let own = weight(fault.certainty) * gravity * freshness + taken;

@@ -88,7 +88,8 @@ fn find_hoarder(first: Option<&Suspect>, evidence: &Evidence, at: Time) -> Optio
     });
     // A shortage spreads to callers, so the deepest is the first.
     let (dependency, client, gauge) = found.min_by_key(|it| scene.graph.dependencies(it.0).len())?;
-    let (name, before, after) = (gauge.series.key.to_string(), number_text(gauge.before), number_text(gauge.after));
+    let name = gauge.series.key.to_string();
+    let (before, after) = (number_text(gauge.before), number_text(gauge.after));
     let clue = Clue {
         summary: format!("it hoards connections to {dependency}: {name} went from {before} to {after}"),
         cause: Cause::Connections,

@@ -34,8 +34,12 @@ impl<'e> Untraced<'e> {
     fn of(evidence: &'e Evidence) -> Untraced<'e> {
         let names = evidence.places.keys().chain(evidence.calls.iter().map(|call| &call.callee));
         let mut series: BTreeMap<&str, Vec<&SeriesEvidence>> = names.map(|name| (name.as_str(), Vec::new())).collect();
-        evidence.series.iter().for_each(|one| series.entry(&one.service).or_default().push(one));
-        evidence.spans.iter().for_each(|table| drop(series.remove(table.service.as_str())));
+        for one in &evidence.series {
+            series.entry(&one.service).or_default().push(one);
+        }
+        for table in &evidence.spans {
+            series.remove(table.service.as_str());
+        }
         let rate = |(service, series): (&&'e str, &Vec<_>)| {
             Some((*service, evidence.request_rates.get(*service).copied().or_else(|| trouble::usual_requests(series))?))
         };
@@ -107,7 +111,9 @@ pub fn shares<'e>(
     graph: &Graph<'e>,
     leads: &mut Vec<Lead>,
 ) -> BTreeMap<String, f64> {
-    let (untraced, mut shares, mut is_real) = (Untraced::of(evidence), BTreeMap::<String, f64>::new(), false);
+    let untraced = Untraced::of(evidence);
+    let mut shares = BTreeMap::<String, f64>::new();
+    let mut is_real = false;
     let mut found = Vec::new();
     for (symptom, what) in SYMPTOMS {
         let source = format!("metric {}", cause_of(symptom));
@@ -133,7 +139,8 @@ pub fn shares<'e>(
             *shares.entry(service.to_string()).or_default() += share;
             let summary =
                 format!("{}% of the {what} begin here: {}", number_text((100.0 * part).round()), clue.summary);
-            let (service, clue) = (service.to_string(), Clue { summary, ..clue.clone() });
+            let service = service.to_string();
+            let clue = Clue { summary, ..clue.clone() };
             found.push(Lead {
                 service,
                 source: source.clone(),
@@ -146,6 +153,8 @@ pub fn shares<'e>(
     leads.append(&mut found);
     // Trouble that users feel has its origin somewhere, however slight it is.
     let most = shares.values().copied().fold(if is_real { 1e-9 } else { 1.0 }, f64::max);
-    shares.values_mut().for_each(|share| *share /= most);
+    for share in shares.values_mut() {
+        *share /= most;
+    }
     shares
 }

@@ -15,7 +15,9 @@ pub fn focus(diagnosis: &mut Diagnosis, evidence: &Evidence, incident: &Incident
     }
     if is_the_fault_itself(diagnosis, evidence, incident) {
         let all: f64 = diagnosis.suspects.iter().map(|suspect| suspect.confidence).sum();
-        diagnosis.suspects.iter_mut().for_each(|suspect| suspect.confidence *= MOST_CONFIDENCE / all);
+        for suspect in &mut diagnosis.suspects {
+            suspect.confidence *= MOST_CONFIDENCE / all;
+        }
     }
     // A slow climb may never stand out from the last minutes.
     if incident.origin == Origin::Anomaly
@@ -104,6 +106,8 @@ pub(super) fn take(suspects: &mut Vec<Suspect>, service: &str) -> Suspect {
 
 /// For a suspect that is seen to be at fault, and not merely ranked. The others share what chance is left.
 pub(super) fn lead_with(suspects: &mut Vec<Suspect>, suspect: Suspect) {
-    suspects.iter_mut().for_each(|other| other.confidence *= 1.0 - MOST_CONFIDENCE);
+    for other in suspects.iter_mut() {
+        other.confidence *= 1.0 - MOST_CONFIDENCE;
+    }
     suspects.insert(0, Suspect { score: 1.0, confidence: MOST_CONFIDENCE, ..suspect });
 }

@@ -1,6 +1,6 @@
 //! Error messages that are new, or more frequent.
 
-use std::collections::BTreeMap;
+use foldhash::HashMap;
 
 use super::statistics::{Shift, rate_shift, strength};
 use super::{Lead, Timeline};
@@ -11,7 +11,7 @@ use crate::signal::Kind;
 const FAMILIAR: f64 = 0.4;
 
 pub fn leads(timeline: &Timeline, out: &mut Vec<Lead>) {
-    let mut first_seen = BTreeMap::new();
+    let mut first_seen = HashMap::default();
     for (table, counts) in &timeline.logs {
         let first = counts.iter().position(|count| *count > 0.0);
         first_seen

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::statistics::{median, noise, quantile, signed_log, strength};
+use super::statistics::{NOISE, median, noise, quantile, signed_log, strength};
 use super::{LOOK_AHEAD, LOOK_BACK, Lead, MIN_BASELINE, Window, ZERO};
 use crate::domain::{Cause, Clue, Form, Means, Measure, Purpose, SeriesEvidence, Statistic, number_text};
 use crate::signal::{Kind, Time};
@@ -61,7 +61,11 @@ pub fn leads(all: &[SeriesEvidence], window: &Window, out: &mut Vec<Lead>) {
     let (now, ahead) = (window.at.secs() as f64, LOOK_AHEAD.as_secs_f64());
     let is_usable =
         |(time, _): &(u32, f32)| f64::from(*time) <= now + ahead && window.admits(Time::from_secs((*time).into()));
-    let usable = all.iter().map(|series| (series, series.points.iter().copied().filter(is_usable).collect::<Vec<_>>()));
+    let usable = all.iter().map(|series| {
+        let mut points = series.points.clone();
+        points.retain(is_usable);
+        (series, points)
+    });
     let usable: Vec<_> = usable.filter(|(_, points)| points.len() > MIN_BASELINE).collect();
     let (mut metrics, mut heard) = (BTreeMap::<&str, Metric>::new(), BTreeMap::<&str, (u32, u32)>::new());
     for (series, points) in &usable {
@@ -100,7 +104,9 @@ pub fn leads(all: &[SeriesEvidence], window: &Window, out: &mut Vec<Lead>) {
         let points =
             &points[..(points.partition_point(|point| f64::from(point.0) <= now) + AHEAD_POINTS).min(points.len())];
         if points.last().is_some_and(|(last, _)| f64::from(*last) >= now.min(newest) - ahead) {
-            out.extend(metrics.get(&*series.key.metric).and_then(|metric| level_change(series, points, metric, now)));
+            out.extend(
+                metrics.get(series.key.metric.as_str()).and_then(|metric| level_change(series, points, metric, now)),
+            );
         }
     }
 }
@@ -143,7 +149,14 @@ fn level_change(series: &SeriesEvidence, points: &[(u32, f32)], metric: &Metric,
     if scale == 0.0 {
         return None;
     }
-    let logs: Vec<f64> = values.iter().map(|value| signed_log(value / (ZERO * scale))).collect();
+    let log_of = |value: f64| signed_log(value / (ZERO * scale));
+    let least_noise = (NOISE_FLOOR * unit).max(PEER_STEPS.1 * metric.jumpiness.unwrap_or_default());
+    // Most series never go far enough to matter, and that is quickly seen.
+    let (lowest, highest) = values.iter().fold((f64::MAX, f64::MIN), |(low, high), it| (low.min(*it), high.max(*it)));
+    if log_of(highest) - log_of(lowest) < NOISE * least_noise {
+        return None;
+    }
+    let logs: Vec<f64> = values.iter().copied().map(log_of).collect();
     let (level, reference) = (median(&logs[present..]), median(&logs[..early]));
     // The onset begins the longest recent run that has left the old level for the present one.
     let (mut start, mut best, mut run) = (count - 1, 0, 0);
@@ -155,13 +168,17 @@ fn level_change(series: &SeriesEvidence, points: &[(u32, f32)], metric: &Metric,
         }
     }
     let (earlier, base) = (&logs[..start], median(&logs[..start]));
-    let noise = noise(earlier).max(NOISE_FLOOR * unit).max(PEER_STEPS.1 * metric.jumpiness.unwrap_or_default());
     let change = (level - base).abs();
+    if change < NOISE * least_noise {
+        return None;
+    }
+    let noise = noise(earlier).max(least_noise);
     let strength =
         strength(change / noise * (((count - start) as f64).min(ENOUGH_POINTS) / ENOUGH_POINTS).sqrt(), change / unit);
     if (level < base) != more_is_better && cause != Cause::Traffic {
         (cause, weight) = (Cause::Traffic, weight * WRONG_WAY);
     } else if measure.is_a_flag() && !measure.is_probed {
+        // A scrape's `up` tells of silence. A prober's flag stays an error, since it does not say where the fault is.
         (cause, weight) = (Cause::Silence, 1.0);
     }
     // A runtime's pool or a pod's few cores may change many times over, and still by nothing that matters.

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
-use super::statistics::{NOISE, correlation, rate_shift, strength, sum};
+use super::statistics::{correlation, rate_shift, strength, sum};
 use super::{LOST, Lead, Timeline};
 use crate::domain::{Cause, Clue, SpanEvidence, SpanRole, Spans, number_text};
 use crate::signal::Kind;
@@ -85,11 +85,12 @@ pub fn leads(timeline: &Timeline, out: &mut Vec<Lead>) {
 }
 
 fn fallen_away(timeline: &Timeline, service: &str, step: &Step, paths: &Paths) -> Option<Lead> {
-    let (splits, counts) = (timeline.splits.start.max(MIN_TOGETHER)..timeline.splits.end, &step.counts);
+    let splits = timeline.splits.start.max(MIN_TOGETHER)..timeline.splits.end;
+    let counts = &step.counts;
     let fall = |sizes: &[f64]| {
         rate_shift(counts, sizes, &splits, -1.0).filter(|shift| shift.after <= shift.before * (1.0 - LOST))
     };
-    let split = fall(&timeline.ones).filter(|shift| shift.weight > NOISE)?.index;
+    let split = fall(&timeline.ones)?.index;
     let is_tight = |other: &&Step| correlation(&counts[..split], &other.counts[..split]) >= TIGHT;
     let (own_before, own_after) = step.around(split);
     let fell_too =

@@ -86,7 +86,8 @@ fn unless_it_breaks(at: Time, rank: impl FnOnce() -> Vec<Suspect> + UnwindSafe) 
 
 /// With each service's share of the harm.
 fn rank_suspects(evidence: &Evidence, window: &Window) -> (Vec<Suspect>, BTreeMap<String, f64>) {
-    let (timeline, mut leads) = (Timeline::new(evidence, window), Vec::new());
+    let timeline = Timeline::new(evidence, window);
+    let mut leads = Vec::new();
     let graph = Graph::new(&evidence.calls);
     let mut shares = origin::shares(&timeline, window, &graph, &mut leads);
     metrics::leads(&evidence.series, window, &mut leads);
@@ -106,7 +107,8 @@ fn rank_suspects(evidence: &Evidence, window: &Window) -> (Vec<Suspect>, BTreeMa
 /// Notes the node or the zone to which a service's harm is confined. A node that several share is the cause.
 fn place(suspects: &mut Vec<Suspect>, evidence: &Evidence, window: &Window) {
     let node = placement::troubled_site(evidence, window, |instance| &instance.node);
-    let zone = placement::troubled_site(evidence, window, |instance| &instance.zone).filter(|_| node.is_none());
+    let zone =
+        if node.is_none() { placement::troubled_site(evidence, window, |instance| &instance.zone) } else { None };
     for suspect in suspects.iter_mut() {
         let name = |site: &Option<placement::Site>| {
             site.as_ref().filter(|site| site.services.contains(suspect.service.as_str())).map(|site| site.name.into())
@@ -140,8 +142,9 @@ impl Naming {
     pub fn name(self, findings: &mut [Finding]) {
         for (place, at, evidence) in self.0 {
             let first = diagnose(&evidence, at).suspects.into_iter().next().map(Box::new);
-            let there = findings.iter_mut().filter(|it| needs_a_name(it) && it.condition.service.place == place);
-            there.for_each(|finding| finding.suspect.clone_from(&first));
+            for finding in findings.iter_mut().filter(|it| needs_a_name(it) && it.condition.service.place == place) {
+                finding.suspect.clone_from(&first);
+            }
         }
     }
 }

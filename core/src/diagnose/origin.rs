@@ -35,7 +35,8 @@ impl Excess {
         let amount = |row: &SpanSums| if symptom == Symptom::Failures { row.errors } else { row.seconds };
         let sums =
             |rows: &[SpanSums]| rows.iter().fold((0.0, 0.0), |sums, row| (sums.0 + row.count, sums.1 + amount(row)));
-        let (before, (count, after)) = (sums(&rows[..split]), sums(&rows[split..]));
+        let before = sums(&rows[..split]);
+        let (count, after) = sums(&rows[split..]);
         Excess { amount: after - if before.0 > 0.0 { count * before.1 / before.0 } else { 0.0 }, count }
     }
 
@@ -71,7 +72,8 @@ fn amounts<'e>(
     let mut edges = Edges::new();
     for (table, excess) in tables.iter().filter(|(table, _)| !table.callee.is_empty()) {
         let edge = edges.entry((&table.service, &table.callee)).or_default();
-        (edge.amount, edge.count) = (edge.amount + excess.amount, edge.count + excess.count);
+        edge.amount += excess.amount;
+        edge.count += excess.count;
     }
     let owners: BTreeMap<_, _> = edges.keys().map(|ends| (*ends, at_fault(*ends, &edges))).collect();
     let mut amounts = BTreeMap::new();
@@ -142,13 +144,18 @@ pub fn shares(timeline: &Timeline, window: &Window, graph: &Graph, out: &mut Vec
         let is_entrance = graph.callers(&harm.service).is_empty() && graph.dependencies(&harm.service).len() > 1;
         harm.symptom == Symptom::Stop && is_entrance
     };
-    if let Some(harm) = window.harms.iter().copied().find(is_at_an_entrance).filter(|_| shares.is_empty()) {
-        let (service, summary) = (harm.service.clone(), format!("{}, where they enter", harm.summary));
+    if shares.is_empty()
+        && let Some(harm) = window.harms.iter().copied().find(is_at_an_entrance)
+    {
+        let service = harm.service.clone();
+        let summary = format!("{}, where they enter", harm.summary);
         let clue = Clue { summary, cause: Cause::Traffic, kind: Kind::Span, onset, ..Clue::default() };
         shares.insert(service.clone(), 1.0);
         out.push(Lead { service, source: "entrance".into(), strength: STRENGTH, inherited: false, clue });
     }
     let most = shares.values().copied().fold(1e-9, f64::max);
-    shares.values_mut().for_each(|share| *share /= most);
+    for share in shares.values_mut() {
+        *share /= most;
+    }
     shares
 }

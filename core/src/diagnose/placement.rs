@@ -41,7 +41,10 @@ pub fn troubled_site<'e>(
 
 /// Different services have nothing in common on a node but the node.
 pub fn node_suspect(node: &Site, window: &Window) -> Option<Suspect> {
-    let onset = window.onset.filter(|_| node.services.len() > 1)?;
+    if node.services.len() < 2 {
+        return None;
+    }
+    let onset = window.onset?;
     let is_failing = window.harms.iter().any(|harm| harm.symptom == Symptom::Failures);
     let cause = if is_failing { Cause::Errors } else { Cause::Latency };
     let services = Vec::from_iter(node.services.iter().copied()).join(", ");

@@ -99,7 +99,9 @@ type Cases = BTreeMap<String, Case>;
 
 /// `shares` says how much of the harm begins in each service.
 pub fn rank(leads: Vec<Lead>, shares: &BTreeMap<String, f64>, evidence: &Evidence, window: &Window) -> Vec<Suspect> {
-    let (graph, at, mut cases) = (Graph::new(&evidence.calls), window.at, Cases::new());
+    let graph = Graph::new(&evidence.calls);
+    let at = window.at;
+    let mut cases = Cases::new();
     for mut lead in leads.into_iter().chain(notes::reports(evidence, at)).filter(|lead| lead.strength > 0.0) {
         let age = window.onset.unwrap_or(at).since(lead.clue.onset);
         lead.strength *= 1.0 - STALE * (age.as_secs_f64() / LOOK_BACK as f64).min(1.0);
@@ -113,11 +115,12 @@ pub fn rank(leads: Vec<Lead>, shares: &BTreeMap<String, f64>, evidence: &Evidenc
     let suspect = |(service, own): (&String, &Case)| {
         let case = without_what_is_explained(service, own, &cases, &graph);
         let total = case.total() + ORIGIN * shares.get(service).copied().unwrap_or_default();
-        let (cause, evidence_for) =
-            (case.cause()?, case.0.iter().take(MAX_CLUES).map(|lead| lead.clue.clone()).collect());
+        let cause = case.cause()?;
+        let evidence_for = case.0.iter().take(MAX_CLUES).map(|lead| lead.clue.clone()).collect();
         let is_heard = evidence.places.is_empty() || evidence.places.contains_key(service);
         let kind = if is_heard { SuspectKind::Service } else { SuspectKind::Dependency };
-        let (only, onset) = (window.only(service, evidence), case.onset(at));
+        let only = window.only(service, evidence);
+        let onset = case.onset(at);
         let path = if total >= LISTED { path_to(service, &cases, &graph, window) } else { return None };
         let on_the_path = path.iter().rev().filter_map(|name| cases.get(name));
         let log_line =
@@ -163,10 +166,14 @@ fn weaken_the_unharmed(cases: &mut Cases, evidence: &Evidence, window: &Window) 
     let by_series = evidence.series.iter().filter(|series| trouble::is_measured(&[series])).map(|it| &it.service);
     let mut measured: BTreeSet<&String> = by_series.chain(evidence.request_rates.keys()).collect();
     // Spans show where the time goes, which says more.
-    evidence.spans.iter().for_each(|table| _ = measured.remove(&table.service));
+    for table in &evidence.spans {
+        measured.remove(&table.service);
+    }
     for (service, case) in cases.iter_mut().filter(|(service, _)| measured.contains(service)) {
         if case.suffering() < LISTED && window.harms.iter().all(|harm| harm.service != *service) {
-            case.0.iter_mut().for_each(|lead| lead.strength *= UNHARMED);
+            for lead in &mut case.0 {
+                lead.strength *= UNHARMED;
+            }
         }
     }
 }
@@ -201,10 +208,11 @@ fn blame_callers_of_the_idle(cases: &mut Cases, graph: &Graph) {
         if let ([caller], Some(lead)) = (graph.callers(service), case.0.first())
             && !idle.contains_key(*caller)
         {
-            let (strength, source, mut clue) =
-                (missing::WEIGHT * case.total(), format!("idle {service}"), lead.clue.clone());
-            (clue.cause, clue.summary) =
-                (Cause::Behaviour, format!("{service}, which it alone calls, went idle: {}", clue.summary));
+            let strength = missing::WEIGHT * case.total();
+            let source = format!("idle {service}");
+            let mut clue = lead.clue.clone();
+            clue.cause = Cause::Behaviour;
+            clue.summary = format!("{service}, which it alone calls, went idle: {}", clue.summary);
             clue.seen_in.clone_from(service);
             cases.remove(service);
             cases.entry(caller.to_string()).or_default().add(Lead {
@@ -230,7 +238,8 @@ fn add_changes(cases: &mut Cases, evidence: &Evidence, graph: &Graph, window: &W
             .filter_map(|(case, share)| case.filter(|case| case.total() >= STANDS_OUT).map(|case| (case, share)));
         let version = window.only(service, evidence).version;
         let leads = troubled.filter_map(|(case, share)| {
-            let (onset, weight) = (window.onset.unwrap_or(case.onset(window.at)), share * case.total().min(1.0));
+            let onset = window.onset.unwrap_or(case.onset(window.at));
+            let weight = share * case.total().min(1.0);
             notes::change(
                 note,
                 &Trouble { onset, weight, is_sudden: window.onset.is_some(), version: version.as_deref() },
@@ -244,14 +253,16 @@ fn add_changes(cases: &mut Cases, evidence: &Evidence, graph: &Graph, window: &W
 }
 
 fn without_what_is_explained(service: &str, own: &Case, cases: &Cases, graph: &Graph) -> Case {
-    let below: Vec<&Case> = match graph.knows(service) {
-        true => graph.dependencies(service).into_iter().skip(1).filter_map(|(name, _)| cases.get(name)).collect(),
-        false => cases.iter().filter(|(name, it)| *name != service && it.may_explain(own)).map(|(_, it)| it).collect(),
+    let below: Vec<&Case> = if graph.knows(service) {
+        graph.dependencies(service).into_iter().skip(1).filter_map(|(name, _)| cases.get(name)).collect()
+    } else {
+        cases.iter().filter(|(name, it)| *name != service && it.may_explain(own)).map(|(_, it)| it).collect()
     };
     let worst_below = below.into_iter().map(Case::total).fold(0.0, f64::max);
-    let (kept, mut case) = (1.0 - EXPLAINED * (worst_below / own.total()).min(1.0), Case::default());
-    own.0.iter().for_each(|lead| {
-        case.add(Lead { strength: lead.strength * if lead.inherited { kept } else { 1.0 }, ..lead.clone() })
-    });
+    let kept = 1.0 - EXPLAINED * (worst_below / own.total()).min(1.0);
+    let mut case = Case::default();
+    for lead in &own.0 {
+        case.add(Lead { strength: lead.strength * if lead.inherited { kept } else { 1.0 }, ..lead.clone() });
+    }
     case
 }

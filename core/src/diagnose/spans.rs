@@ -20,7 +20,8 @@ const CALLER_WEIGHT: f64 = 0.6;
 type Edges<'e> = BTreeMap<(&'e str, &'e str), (Vec<SpanSums>, &'e str)>;
 
 pub fn leads(timeline: &Timeline, out: &mut Vec<Lead>) {
-    let (mut answerers, mut edges) = (BTreeMap::<_, BTreeSet<&str>>::new(), Edges::new());
+    let mut answerers = BTreeMap::<_, BTreeSet<&str>>::new();
+    let mut edges = Edges::new();
     for (table, _) in timeline.spans.iter().filter(|(table, _)| !table.callee.is_empty()) {
         answerers.entry((&table.service, &table.operation)).or_default().insert(&table.callee);
     }
@@ -36,7 +37,9 @@ pub fn leads(timeline: &Timeline, out: &mut Vec<Lead>) {
                 let (sums, _) = edges
                     .entry((&table.service, callee))
                     .or_insert_with(|| (vec![SpanSums::default(); rows.len()], &table.trace_id));
-                sums.iter_mut().zip(rows).for_each(|(sum, row)| *sum += *row);
+                for (sum, row) in sums.iter_mut().zip(rows) {
+                    *sum += *row;
+                }
             }
             None => {
                 let failures = failures(timeline, &table.service, &table.operation, (rows, &table.trace_id), is_call);
@@ -103,13 +106,17 @@ fn time_clue(timeline: &Timeline, cause: Cause, what: &str, shift: Shift, trace_
 
 /// The split at which the typical time, in milliseconds, rose most surely. Its weight is a strength.
 fn slowdown(rows: &[SpanSums], splits: &Range<usize>) -> Option<Shift> {
-    let (mut total, mut before, mut best) = (SpanSums::default(), SpanSums::default(), (0.0, None));
-    rows.iter().for_each(|row| total += *row);
+    let mut total = SpanSums::default();
+    let mut before = SpanSums::default();
+    let mut best = (0.0, None);
+    for row in rows {
+        total += *row;
+    }
     for (index, row) in rows.iter().enumerate().take(splits.end) {
         let after = SpanSums { count: total.count - before.count, log_sum: total.log_sum - before.log_sum, ..total };
         if index >= splits.start && row.count > 0.0 && before.count.min(after.count) >= MIN_BASELINE as f64 {
-            let (was, is, sparseness) =
-                (before.log_sum / before.count, after.log_sum / after.count, 1.0 / before.count + 1.0 / after.count);
+            let (was, is) = (before.log_sum / before.count, after.log_sum / after.count);
+            let sparseness = 1.0 / before.count + 1.0 / after.count;
             if (is - was) / sparseness.sqrt() > best.0 {
                 let variance = (total.log_squares - before.count * was * was - after.count * is * is).max(0.0)
                     / (total.count - 2.0);

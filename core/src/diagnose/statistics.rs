@@ -59,23 +59,31 @@ pub struct Shift {
     pub after: f64,
 }
 
-/// The split at which `counts / sizes` rose (`sign` 1) or fell (-1) most surely. Its weight is in
-/// sigma: the root of the G statistic.
+/// The split at which `counts / sizes` rose (`sign` 1) or fell (-1) most surely, if that is beyond noise. Its weight
+/// is in sigma: the root of the G statistic.
 pub fn rate_shift(counts: &[f64], sizes: &[f64], splits: &Range<usize>, sign: f64) -> Option<Shift> {
-    let (all_count, all_size, mut count, mut size, mut best) = (sum(counts), sum(sizes), 0.0, 0.0, None::<Shift>);
+    let (all_count, all_size) = (sum(counts), sum(sizes));
+    let (mut count, mut size) = (0.0, 0.0);
+    let mut best = None::<Shift>;
     for index in 0..splits.end {
-        let (before, after) = (count / size, (all_count - count) / (all_size - size));
-        if index >= splits.start && sizes[index] > 0.0 && size > 0.0 && size < all_size && sign * (after - before) > 0.0
-        {
-            let term = |seen: f64, part: f64| {
-                if seen > 0.0 { 2.0 * seen * (seen / (all_count * part / all_size)).ln() } else { 0.0 }
-            };
-            let weight = (term(count, size) + term(all_count - count, all_size - size)).max(0.0).sqrt();
-            if weight > best.map_or(0.0, |best| best.weight) {
-                best = Some(Shift { weight, index, before, after });
+        if index >= splits.start && sizes[index] > 0.0 && size > 0.0 && size < all_size {
+            // G is at most twice Pearson's statistic, which rules out most splits with no division or logarithm.
+            let to_beat = best.map_or(NOISE, |best| best.weight);
+            let excess = count * all_size - all_count * size;
+            if sign * excess < 0.0 && 2.0 * excess * excess >= to_beat * to_beat * all_count * size * (all_size - size)
+            {
+                let term = |seen: f64, part: f64| {
+                    if seen > 0.0 { 2.0 * seen * (seen / (all_count * part / all_size)).ln() } else { 0.0 }
+                };
+                let weight = (term(count, size) + term(all_count - count, all_size - size)).max(0.0).sqrt();
+                if weight > to_beat {
+                    let (before, after) = (count / size, (all_count - count) / (all_size - size));
+                    best = Some(Shift { weight, index, before, after });
+                }
             }
         }
-        (count, size) = (count + counts[index], size + sizes[index]);
+        count += counts[index];
+        size += sizes[index];
     }
     best
 }

@@ -106,7 +106,7 @@ fn ramp(service: &str, label: &str, from: f32, to: f32) -> crate::domain::Series
     let point = |step: u16| (at(i64::from(step) * 10).secs() as u32, from + (to - from) * f32::from(step) / 60.0);
     let points = (0..=60).map(point).collect();
     let measure = Measures::default().of(&Record { name: label, ..Record::default() }, &Sender::default());
-    let key = SeriesKey { metric: label.into(), ..SeriesKey::default() };
+    let key = SeriesKey::of(label);
     crate::domain::SeriesEvidence { service: service.into(), key, measure, points, departed: None }
 }
 

@@ -47,7 +47,8 @@ fn gravity(symptom: Symptom, usual: f64, by: f64) -> f64 {
 
 /// An offset and a factor that turn a series' values into seconds or a failed share, if it shows the symptom.
 fn conversion(series: &SeriesEvidence, symptom: Symptom, requests: f64) -> Option<(f64, f64)> {
-    let (measure, scale) = (&series.measure, f64::from(series.measure.scale.unwrap_or(1.0)));
+    let measure = &series.measure;
+    let scale = f64::from(series.measure.scale.unwrap_or(1.0));
     match (symptom, measure.means, measure.form) {
         _ if measure.purpose == Purpose::Calls => None,
         (Symptom::Slowness, Means::Latency, _) | (Symptom::Failures, Means::Failures, Form::Share) => {
@@ -129,7 +130,8 @@ impl Trouble {
         }
         let sure = rises.iter().filter(|rise| rise.is_sure);
         let chief = sure.max_by(|a, b| (a.by / (a.usual + 1e-9)).total_cmp(&(b.by / (b.usual + 1e-9))))?;
-        let (name, (before, after)) = (chief.series.key.to_string(), chief.shown);
+        let name = chief.series.key.to_string();
+        let (before, after) = chief.shown;
         let clue = Clue {
             summary: format!("{name} went from {} to {}", number_text(before), number_text(after)),
             cause: cause_of(symptom),

@@ -69,6 +69,6 @@ impl<'e> Window<'e> {
     /// What the bad requests of a service share, if they are part of this trouble.
     pub fn only(&self, service: &str, evidence: &Evidence) -> Only {
         let is_harmed = self.harms.iter().any(|harm| harm.service == service && !matches!(harm.scope, Scope::Calls(_)));
-        evidence.only.get(service).filter(|_| is_harmed).cloned().unwrap_or_default()
+        if is_harmed { evidence.only.get(service).cloned().unwrap_or_default() } else { Only::default() }
     }
 }

@@ -1,6 +1,7 @@
 //! Which series it is, and what it measures.
 
 use std::fmt;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
@@ -140,19 +141,28 @@ words!(
     Statistic { #[default] Level = "level", Rate = "rate", Mean = "mean", P95 = "p95" }
 );
 
+/// In order of their keys.
+pub type Labels = Box<[(Box<str>, Box<str>)]>;
+
 /// It is shown as `name{key=value} a second on INSTANCE`. That text is for people, and is never read back.
+///
+/// Its parts are shared among series, each behind a pointer of one word.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SeriesKey {
-    pub metric: Box<str>,
-    /// In order of their keys.
-    pub attributes: Box<[(Box<str>, Box<str>)]>,
+    pub metric: Arc<String>,
+    pub attributes: Arc<Labels>,
     pub statistic: Statistic,
     /// Empty unless the service names its instances.
-    pub instance: Box<str>,
+    pub instance: Arc<String>,
 }
 
 impl SeriesKey {
+    /// With no attributes and no instance, and read as a level.
+    pub fn of(metric: &str) -> SeriesKey {
+        SeriesKey { metric: Arc::new(metric.into()), ..SeriesKey::default() }
+    }
+
     /// As a rule names it: whichever instance reports it, and however it is read.
     pub fn name(&self) -> String {
         let mut pairs: Vec<String> = self.attributes.iter().map(|(key, value)| format!("{key}={value}")).collect();

@@ -57,7 +57,7 @@ pub use incident::{
     Approval, Attempt, Incident, IncidentId, Injection, Observation, ParseIncidentIdError, Resolution, ResolvedBy,
     Verification, VerifyResult, Watched,
 };
-pub use measure::{Form, Means, Measure, Purpose, SeriesKey, Statistic};
+pub use measure::{Form, Labels, Means, Measure, Purpose, SeriesKey, Statistic};
 pub use objection::Reason;
 pub use overview::{InstanceOverview, MeasureOverview, MeasureState, RequestFigures, ServiceOverview};
 pub use plan::{Declared, NoPlan, Plan};

@@ -44,6 +44,8 @@ impl Board {
         let queued = self.open().filter(|incident| incident.phase() == Phase::Queued).filter(is_free);
         let order = |incident: &&Incident| (Reverse(incident.severity), incident.id);
         let first = queued.clone().min_by_key(order)?;
+        // No action starts during another or an undo, and during a verification only a graver incident's does.
+        // An undo is never queued, so it does not wait for an action on another target.
         let busy = self.open().find(|other| match other.phase() {
             Phase::Acting | Phase::Undoing => true,
             Phase::Verifying => other.severity >= first.severity,
@@ -67,7 +69,9 @@ impl Board {
     pub fn tell_overdue(&mut self, now: Time) {
         let waiting = self.ids(|incident| {
             matches!(incident.phase(), Phase::Queued | Phase::Planning)
-                && (incident.attempts.len(), incident.requests, incident.overdue) == (0, 0, false)
+                && incident.attempts.is_empty()
+                && incident.requests == 0
+                && !incident.overdue
                 && incident.state.waits_for().is_none()
                 && !self.silences_actions(&incident.service, incident, now)
         });

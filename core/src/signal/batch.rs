@@ -60,6 +60,15 @@ impl<'a> Batch<'a> {
         Ok(batch)
     }
 
+    /// Reads a `SignalBatches` or a `SpanOutlines`.
+    pub fn all_in(message: &'a [u8]) -> Result<Vec<Batch<'a>>, Malformed> {
+        let (mut fields, mut batches) = (Fields(message), Vec::new());
+        while let Some(bytes) = fields.find(1)? {
+            batches.push(Batch::read(bytes)?);
+        }
+        Ok(batches)
+    }
+
     pub fn place(&self) -> Place {
         Place::new(self.environment, self.cluster, self.namespace)
     }
@@ -79,15 +88,35 @@ impl<'a> Batch<'a> {
         &self.message.0[..self.message.0.len() - rest]
     }
 
+    /// Reads each record into one place, since a record is large. Returns how many could not be read.
+    #[inline(always)]
+    pub fn each_record(&self, mut take: impl FnMut(&mut Record<'a>)) -> u64 {
+        let (mut fields, mut unreadable) = (self.message, 0);
+        while let Ok(Some(bytes)) = fields.find(8) {
+            let mut record = Record::default();
+            match read_into(bytes, &mut record) {
+                Ok(()) => take(&mut record),
+                Err(_) => unreadable += 1,
+            }
+        }
+        unreadable
+    }
+
     pub fn records(&self) -> impl Iterator<Item = Result<Record<'a>, Malformed>> + use<'a> {
         let mut fields = self.message;
         std::iter::from_fn(move || fields.find(8).ok().flatten().map(read_record))
     }
 }
 
-#[inline]
 fn read_record(bytes: &[u8]) -> Result<Record<'_>, Malformed> {
-    let mut record = Record { attributes: Attributes { message: Fields(bytes), number: 6 }, ..Record::default() };
+    let mut record = Record::default();
+    read_into(bytes, &mut record)?;
+    Ok(record)
+}
+
+#[inline(always)]
+fn read_into<'a>(bytes: &'a [u8], record: &mut Record<'a>) -> Result<(), Malformed> {
+    record.attributes = Attributes { message: Fields(bytes), number: 6 };
     let mut fields = Fields(bytes);
     while let Some(field) = fields.read()? {
         match field {
@@ -108,5 +137,5 @@ fn read_record(bytes: &[u8]) -> Result<Record<'_>, Malformed> {
             _ => {}
         }
     }
-    Ok(record)
+    Ok(())
 }

@@ -26,6 +26,22 @@ pub struct Sealed {
     pub bytes: Bytes,
 }
 
+impl Sealed {
+    /// What it takes in a `SignalBatches`.
+    pub fn joined_len(&self) -> usize {
+        1 + prost::length_delimiter_len(self.bytes.len()) + self.bytes.len()
+    }
+
+    /// A `SignalBatches`, which [`Batch::all_in`](super::Batch::all_in) reads.
+    pub fn join(batches: &[&Sealed]) -> Bytes {
+        let mut joined = Vec::with_capacity(batches.iter().map(|batch| batch.joined_len()).sum());
+        for batch in batches {
+            put_bytes(&mut joined, 1, &batch.bytes);
+        }
+        joined.into()
+    }
+}
+
 struct OpenBatch {
     kind: Kind,
     service: Arc<str>,
@@ -92,6 +108,13 @@ impl<'r> Batcher<'r> {
             self.open.push(OpenBatch { kind, service: service.into(), header_len, signals: 0, bytes });
             self.open.len() - 1
         });
+    }
+
+    /// Makes room for about so many bytes in the batch last begun, so that it need not be moved as it grows.
+    pub fn reserve(&mut self, bytes: usize) {
+        if let Some(open) = self.open.get_mut(self.current) {
+            open.bytes.reserve(bytes.min(self.max_message_bytes));
+        }
     }
 
     /// Adds a record to the batch last begun. One without a time gets the time of receipt.
@@ -177,7 +200,7 @@ fn name_of_value<'a>(key: &str, attributes: &'a [Attribute]) -> Option<&'a str> 
 }
 
 impl Encoder<'_> {
-    #[inline]
+    #[inline(always)]
     fn name<'t>(&self, name: &'t str) -> Cow<'t, str> {
         cut(self.redactor.text(name), MAX_NAME_BYTES)
     }
@@ -224,24 +247,26 @@ impl Encoder<'_> {
             if index == MAX_ATTRIBUTES || out.len() > limit {
                 let left_out = Value::Integer((attributes.len() - index) as i64);
                 return put_message(out, number, |out| {
-                    self.attribute(out, "sentinel.dropped_attributes", &left_out, "")
+                    self.attribute(out, "sentinel.dropped_attributes", &left_out, None)
                 });
             }
             let name = if key.ends_with("alue") { name_of_value(key, attributes) } else { None };
-            put_message(out, number, |out| self.attribute(out, key, value, name.unwrap_or(key)));
+            put_message(out, number, |out| self.attribute(out, key, value, name));
         }
     }
 
+    /// `name`, or else the key, is what may show the value to be secret.
     #[inline]
-    /// `name` is what may show the value to be secret.
-    fn attribute(&self, out: &mut Vec<u8>, key: &str, value: &Value, name: &str) {
-        put_bytes(out, 1, self.name(key).as_bytes());
+    fn attribute(&self, out: &mut Vec<u8>, key: &str, value: &Value, name: Option<&str>) {
+        let is_plain = key.len() <= MAX_NAME_BYTES && self.redactor.is_plain_key(key);
+        put_bytes(out, 1, if is_plain { key.into() } else { self.name(key) }.as_bytes());
         let text = match value {
             Value::Text(text) if key == "service.name" => self.redactor.identifier(text),
-            Value::Text(text) => self.redactor.field(name, text),
+            Value::Text(text) if is_plain && name.is_none() => self.redactor.text(text),
+            Value::Text(text) => self.redactor.field(name.unwrap_or(key), text),
             Value::Flag(flag) => return put_varint(out, 3, (*flag).into()),
             Value::Number(number) => return put_fixed64(out, 5, number.to_bits()),
-            Value::Integer(integer) => match self.redactor.integer(name, *integer) {
+            Value::Integer(integer) => match self.redactor.integer(name.unwrap_or(key), *integer) {
                 Some(token) => token.into(),
                 None => return put_varint(out, 4, *integer as u64),
             },

@@ -173,7 +173,10 @@ fn flatten<'a>(key: Cow<'a, str>, json: &'a Json, out: &mut Vec<Attribute<'a>>) 
         Json::Null => return,
         Json::Object(fields) => {
             let prefix = super::clip(&key, 256);
-            return fields.iter().for_each(|(name, inner)| flatten(format!("{prefix}.{name}").into(), inner, out));
+            for (name, inner) in fields {
+                flatten(format!("{prefix}.{name}").into(), inner, out);
+            }
+            return;
         }
         Json::Bool(flag) => Value::Flag(*flag),
         Json::Number(number) => {

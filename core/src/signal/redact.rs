@@ -1,5 +1,6 @@
 //! Replaces secrets and personal data with keyed tokens, so that equal values still correlate.
 
+mod cleared;
 mod names;
 mod patterns;
 
@@ -16,6 +17,7 @@ use regex_automata::{Anchored, Input};
 use serde_json::{Map, Value as Json};
 use sha2::Sha256;
 
+use cleared::Cleared;
 pub use names::is_secret_name;
 use names::{is_harmless, is_prose};
 use patterns::{Pattern, is_card_number};
@@ -33,6 +35,9 @@ pub struct Redactor {
     /// The user's own expressions, for which no hint is known.
     custom: Option<Regex>,
     secrets: Vec<String>,
+    /// Texts that hold nothing to hide; and of those, keys that do not make a value secret.
+    plain_texts: Cleared,
+    plain_keys: Cleared,
     /// One that knows more secrets, and does the work from then on. A chain needs no lock on the hot path.
     successor: OnceLock<Box<Redactor>>,
 }
@@ -64,7 +69,11 @@ impl Redactor {
         };
         let config = dense::Config::new().start_kind(StartKind::Unanchored).accelerate(false);
         let hints = dense::Builder::new().configure(config).build(&any_hint)?;
+        let digest = keyed.clone().chain_update("cleared").finalize().into_bytes();
+        let seed = xxhash_rust::xxh3::xxh3_64(&digest);
         Ok(Redactor {
+            plain_texts: Cleared::new(seed),
+            plain_keys: Cleared::new(seed),
             keyed,
             hints_start: hints.start_state(&start::Config::new().anchored(Anchored::No))?,
             hints,
@@ -105,11 +114,28 @@ impl Redactor {
         SHARED.clone()
     }
 
-    #[inline]
+    /// Whether it is sure that the text holds nothing to hide. Only the newest generation can tell.
+    #[inline(always)]
+    fn is_plain(&self, text: &str) -> bool {
+        let has_nothing = || !self.has_hint(text) && self.custom.as_ref().is_none_or(|custom| !custom.is_match(text));
+        text.is_empty() || (self.successor.get().is_none() && self.plain_texts.check(text, has_nothing))
+    }
+
+    /// Whether it is sure that an attribute's key holds nothing to hide, and has no bearing on its value.
+    #[inline(always)]
+    pub(super) fn is_plain_key(&self, key: &str) -> bool {
+        self.custom.is_none()
+            && self.successor.get().is_none()
+            && self.plain_keys.check(key, || !self.has_hint(key) && !is_secret_name(key))
+    }
+
+    #[inline(always)]
     pub fn text<'t>(&self, text: &'t str) -> Cow<'t, str> {
-        if let Some(successor) = self.successor.get() {
-            return successor.text(text);
-        }
+        if self.is_plain(text) { text.into() } else { self.newest().search(text) }
+    }
+
+    #[inline(never)]
+    fn search<'t>(&self, text: &'t str) -> Cow<'t, str> {
         let mut clean = Cow::Borrowed(text);
         if self.has_hint(text) {
             clean = self.by_patterns(text);
@@ -125,6 +151,9 @@ impl Redactor {
     /// The name of a service or a place. `celery@worker.example.com` is a process on a host, and nobody's address.
     pub fn identifier<'t>(&self, name: &'t str) -> Cow<'t, str> {
         let clean = self.text(name);
+        if matches!(clean, Cow::Borrowed(_)) {
+            return clean;
+        }
         let labels = || clean.split(TOKEN_PREFIX).skip(1);
         let domain = name.rsplit_once('@').and_then(|(_, host)| host.split_once('.'));
         let is_at_a_domain = domain.is_some_and(|(_, top)| ["com", "org", "net", "edu", "gov"].contains(&top));
@@ -178,9 +207,27 @@ impl Redactor {
 
     #[inline]
     fn has_hint(&self, text: &str) -> bool {
-        let mut state = self.hints_start;
-        for &byte in text.as_bytes() {
-            state = self.hints.next_state(state, byte);
+        // Each step waits for the one before it, so the two halves are searched side by side.
+        let (dfa, start) = (&self.hints, self.hints_start);
+        let (front, back) = text.as_bytes().split_at(text.len() / 2);
+        let (mut early, mut late) = (start, start);
+        for (one, other) in front.iter().zip(back) {
+            (early, late) = (dfa.next_state(early, *one), dfa.next_state(late, *other));
+            if dfa.is_special_state(early) || dfa.is_special_state(late) {
+                return true;
+            }
+        }
+        // A hint may lie across the middle, so the first search goes on until it is in the midst of none.
+        self.finds_hint(early, back, Some(start)) || self.finds_hint(late, &back[front.len()..], None)
+    }
+
+    #[inline(always)]
+    fn finds_hint(&self, mut state: StateID, bytes: &[u8], give_up_in: Option<StateID>) -> bool {
+        for byte in bytes {
+            if Some(state) == give_up_in {
+                return false;
+            }
+            state = self.hints.next_state(state, *byte);
             if self.hints.is_special_state(state) {
                 return true;
             }

@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use super::{FAULT, Story, titles};
 use crate::detect::tests::{at, of};
-use crate::domain::{Cause, Deploy, DeployVerdict, Incident, Mark};
+use crate::domain::{Cause, Check, Deploy, DeployVerdict, Incident, Mark};
 use crate::signal::{Kind, Level, Place, Signal, SpanKind};
 
 struct Request {
@@ -155,6 +155,24 @@ fn a_deploy_that_is_soon_taken_back_has_failed_only_if_it_was_failing() {
     };
     assert_eq!(deploy(70, Shown::Versions, failing).0.verdict, DeployVerdict::Fail);
     assert_eq!(deploy(620, Shown::Versions, |it| it.is_new &= it.age < 25).0.verdict, DeployVerdict::Unknown);
+}
+
+#[test]
+fn a_version_that_has_left_is_healthy_with_no_value_of_its_own() {
+    let failing: Fault = |it| {
+        it.is_new &= it.age < 60 && it.replica == 0;
+        it.fails |= it.is_new && it.chance < 0.5;
+    };
+    let (mut story, mut random) = (Story::new(), Rng::with_seed(1));
+    for second in 0..FAULT + 150 {
+        story.send(second, spans(second, &mut random, Shown::Versions, failing));
+    }
+    let incident = story.incidents.values().next().unwrap();
+    let mut conditions = incident.conditions.iter().map(|watched| watched.condition.clone());
+    let of_the_version = conditions.find(|condition| condition.series.ends_with("of version 2")).unwrap();
+    let check = Check { conditions: vec![(of_the_version, None)], ..incident.check_of_what_fires() };
+    let reading = story.bench.detector.check(&check).readings.remove(0);
+    assert!(reading.healthy_since.is_some() && reading.value.is_none(), "{reading:?}");
 }
 
 /// The verdicts, where the telemetry names its versions and some are marked at these times after `FAULT`.

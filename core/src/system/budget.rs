@@ -17,7 +17,10 @@ pub struct Budget {
 impl Budget {
     /// `held` is what each holder has.
     pub fn count(&mut self, limit: usize, held: impl Iterator<Item = usize>) {
-        (self.limit, self.used, self.largest, self.is_contested) = (limit, 0, 0, false);
+        self.limit = limit;
+        self.used = 0;
+        self.largest = 0;
+        self.is_contested = false;
         for count in held {
             self.used += count;
             self.largest = self.largest.max(count);
@@ -54,10 +57,8 @@ impl Budget {
     fn take_within(&mut self, limit: usize, held: usize) -> bool {
         // The margin keeps equal holders from taking turns at each other's room.
         let is_small = held * 4 < self.largest * 3;
-        let has_room = match is_small {
-            true => self.used <= self.limit + self.tenth(),
-            false => self.used < limit && !self.is_contested,
-        };
+        let has_room =
+            if is_small { self.used <= self.limit + self.tenth() } else { self.used < limit && !self.is_contested };
         if has_room {
             self.used += 1;
             self.largest = self.largest.max(held + 1);
@@ -87,10 +88,9 @@ impl Budget {
         }
         // With more holders than room, each keeps one, and newcomers wait.
         let level = level.max(1);
-        (self.used, self.largest, self.is_contested) = (used_at(level).min(self.limit), level, true);
-        if level == 1 {
-            self.largest = 0;
-        }
+        self.used = used_at(level).min(self.limit);
+        self.largest = if level == 1 { 0 } else { level };
+        self.is_contested = true;
         level
     }
 }

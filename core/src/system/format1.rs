@@ -1,5 +1,7 @@
 //! Reads what format 1 stored in another shape.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Deserializer};
 
 use super::requests::{Channel, Source, Tally, Track};
@@ -35,7 +37,8 @@ fn key_in(label: &str) -> SeriesKey {
     let (metric, pairs) = name.strip_suffix('}').and_then(|name| name.split_once('{')).unwrap_or((name, ""));
     let attributes =
         pairs.split(',').filter_map(|pair| pair.split_once('=')).map(|(key, value)| (key.into(), value.into()));
-    SeriesKey { metric: metric.into(), attributes: attributes.collect(), statistic, instance: instance.into() }
+    let (attributes, instance) = (Arc::new(attributes.collect()), Arc::new(instance.into()));
+    SeriesKey { attributes, statistic, instance, ..SeriesKey::of(metric) }
 }
 
 /// The requests of a service, or its calls to another, as a count in 30 s, a failed share and a typical duration.
@@ -91,7 +94,7 @@ mod tests {
     fn a_label_gives_the_key_that_is_shown_as_that_label() {
         for label in ["a b", "a b on pod", "a b a second", "a b (p95) on pod", "a b{c=d on e,f=g} (mean) on pod"] {
             let key = super::key_in(label);
-            assert_eq!((&*key.metric, key.to_string()), ("a b", label.into()));
+            assert_eq!((key.metric.as_str(), key.to_string()), ("a b", label.into()));
         }
     }
 }

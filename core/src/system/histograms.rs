@@ -52,7 +52,8 @@ impl ClassicHistogram {
     }
 
     pub fn mean(&self) -> Option<f64> {
-        self.sum.filter(|_| self.total() > 0.0).map(|sum| sum / self.total())
+        let total = self.total();
+        if total > 0.0 { Some(self.sum? / total) } else { None }
     }
 
     fn parts(&self) -> usize {
@@ -73,7 +74,9 @@ pub struct Whole<'a> {
 impl<'a> Whole<'a> {
     fn new(part: &Record<'a>, family: &'a str, time: Time, scrape: &ClassicHistogram) -> Whole<'a> {
         let mut buckets = Vec::with_capacity(16 * scrape.cumulative.len());
-        scrape.buckets().for_each(|(bound, count)| Record::pack_bucket(&mut buckets, bound, count));
+        for (bound, count) in scrape.buckets() {
+            Record::pack_bucket(&mut buckets, bound, count);
+        }
         let record = if buckets.is_empty() && scrape.parts() == 1 {
             // Such as `pg_stat_activity_count`, which only looked like a part.
             Record { time, metric_type: MetricType::Gauge, value: scrape.sum.or(scrape.count), ..*part }
@@ -127,7 +130,7 @@ impl Family {
         let parts = self.parts;
         let is_whole = move |(_, it): &(Time, ClassicHistogram)| it.parts() == parts && it.has_its_last_bucket();
         self.is_known = self.is_known || self.scrapes.iter().filter(|it| is_whole(it)).count() >= 2;
-        let last = self.scrapes.iter().rposition(is_whole).filter(|_| self.is_known);
+        let last = if self.is_known { self.scrapes.iter().rposition(is_whole) } else { None };
         self.scrapes.drain(..last.map_or(0, |last| last + 1)).filter(is_whole)
     }
 }

@@ -53,10 +53,10 @@ impl<'a> Sender<'a> {
                 }
             }
         }
-        let [instance, version, node, zone] = found.map(|(_, name)| match name.len() > MAX_NAME_BYTES {
-            true => clip(&name, MAX_NAME_BYTES).to_string().into(),
-            false => name,
-        });
+        let clipped = |name: Cow<'a, str>| -> Cow<'a, str> {
+            if name.len() > MAX_NAME_BYTES { clip(&name, MAX_NAME_BYTES).to_string().into() } else { name }
+        };
+        let [instance, version, node, zone] = found.map(|(_, name)| clipped(name));
         Sender { instance, version, node, zone, is_an_sdk, may_end, resource_hash: hash_attributes(batch.resource) }
     }
 }
@@ -110,7 +110,7 @@ impl Instances {
         }
         let previous = self.versions.iter().max_by_key(|(_, heard)| **heard).map(|(name, _)| name.clone());
         self.versions.insert(sender.version.to_string(), now);
-        previous.filter(|_| now.since(self.versioned_since) > FIRST_ROUND)
+        if now.since(self.versioned_since) > FIRST_ROUND { previous } else { None }
     }
 
     pub fn evidence(&self, service: &str) -> impl Iterator<Item = InstanceEvidence> {

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -12,7 +13,8 @@ use super::instances::INSTANCE_KEYS;
 use super::sampler::{Sample, series_key};
 use super::series::Baseline;
 use super::{
-    Arrival, Budget, Cadence, Measures, Past, Series, ServiceModel, Throughput, View, hash_attributes, series_id,
+    Arrival, Budget, Cadence, Measures, Past, Series, ServiceModel, SharedKeys, Throughput, View, hash_attributes,
+    series_id,
 };
 use crate::domain::{Form, Globs, Means, Measure, Purpose, SeriesEvidence, SeriesKey, Statistic};
 use crate::signal::{Batch, MetricType, Record, Time};
@@ -32,6 +34,7 @@ pub struct Intake<'a> {
     pub ignored: &'a Globs,
     pub series_room: &'a mut Budget,
     pub track_room: &'a mut Budget,
+    pub keys: &'a mut SharedKeys,
     /// When the service was first heard.
     pub known_since: Time,
     pub past: Option<&'a Past>,
@@ -43,10 +46,13 @@ pub struct Counter {
     pub throughput: Throughput,
 }
 
+/// By their ids. A snapshot shares them while it is written, and one that changes meanwhile is copied first.
+pub type AllSeries = HashMap<u64, Arc<Series>>;
+
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Metrics {
-    series: HashMap<u64, Box<Series>>,
+    series: AllSeries,
     #[serde(skip)]
     notable: BTreeSet<u64>,
     /// For each kind of failure or latency, the series of the instance that has known it longest.
@@ -64,8 +70,8 @@ fn kind_of(key: &SeriesKey) -> u64 {
         .iter()
         .filter(|(key, _)| !INSTANCE_KEYS.contains(&&**key) && !["pod", "instance"].contains(&&**key));
     shared
-        .flat_map(|(key, value)| [key, value])
-        .chain([&key.metric])
+        .flat_map(|(key, value)| [&**key, &**value])
+        .chain([key.metric.as_str()])
         .fold(0, |hash, text| xxh3_64_with_seed(text.as_bytes(), hash))
 }
 
@@ -93,16 +99,17 @@ impl ServiceModel {
     pub fn observe_point(&mut self, record: &Record, is_ruled: bool, arrival: &Arrival, intake: &mut Intake) {
         let id = series_id(arrival.sender.resource_hash, record);
         let time = record.time.min(arrival.received);
-        if self
-            .metrics
-            .series
-            .get(&id)
-            .is_none_or(|it| !it.is_described || it.is_a_counter != is_a_counter(record, Some(it)))
-        {
-            self.metrics.describe(id, record, arrival, intake);
-        }
-        let Some(series) = self.metrics.series.get_mut(&id) else { return };
+        let series = match self.metrics.series.get_mut(&id) {
+            Some(known) if known.is_described && known.is_a_counter == is_a_counter(record, Some(known)) => known,
+            _ => {
+                self.metrics.describe(id, record, arrival, intake);
+                let Some(described) = self.metrics.series.get_mut(&id) else { return };
+                described
+            }
+        };
+        let series = Arc::make_mut(series);
         series.is_ruled = is_ruled;
+        series.is_delta = matches!(record.metric_type, MetricType::DeltaCounter | MetricType::DeltaHistogram);
         let (measure, is_rate) = (series.measure, series.key.statistic == Statistic::Rate);
         let is_a_total = is_rate && record.metric_type == MetricType::Gauge;
         let record =
@@ -164,9 +171,12 @@ impl Metrics {
             &Record { metric_type: if is_a_counter { MetricType::Counter } else { record.metric_type }, ..*record };
         let (measure, time) = (intake.measures.of(record, &arrival.sender), record.time.min(arrival.received));
         let statistic = statistic_of(record, &measure);
-        let key = SeriesKey { statistic, instance: (*arrival.sender.instance).into(), ..series_key(record) };
+        let mut key =
+            SeriesKey { statistic, instance: arrival.sender.instance.to_string().into(), ..series_key(record) };
+        intake.keys.share(&mut key);
         let known = known.filter(|known| known.key.statistic == statistic);
-        let mut series = known.unwrap_or_else(|| Box::new(Series::new(!intake.series_room.is_ample())));
+        let mut shared = known.unwrap_or_else(|| Arc::new(Series::new(!intake.series_room.is_ample())));
+        let series = Arc::make_mut(&mut shared);
         // Users do not care which pod is slow, so what is normal for them outlives the pods.
         if measure.is_harm() && measure.purpose == Purpose::Judged {
             let elder = self.elders.entry(kind_of(&key)).or_insert(id);
@@ -181,14 +191,26 @@ impl Metrics {
             }
         }
         (series.key, series.measure, series.is_described, series.is_a_counter) = (key, measure, true, is_a_counter);
-        if let Some(earlier) = intake.past.and_then(|past| past.of_series(id, &series)) {
+        if let Some(earlier) = intake.past.and_then(|past| past.of_series(id, series)) {
             series.learn_from(earlier, time);
         }
-        self.series.insert(id, series);
+        self.series.insert(id, shared);
     }
 
-    pub(super) fn into_series(self) -> HashMap<u64, Box<Series>> {
+    pub(super) fn into_series(self) -> AllSeries {
         self.series
+    }
+
+    /// Exchanges its series for others, and keeps what it knows of them.
+    pub fn swap_series(&mut self, others: AllSeries) -> AllSeries {
+        std::mem::replace(&mut self.series, others)
+    }
+
+    /// After a snapshot is read, where each series has a key of its own.
+    pub fn share_keys(&mut self, keys: &mut SharedKeys) {
+        for series in self.series.values_mut() {
+            keys.share(&mut Arc::make_mut(series).key);
+        }
     }
 
     pub fn count(&self) -> usize {
@@ -196,24 +218,26 @@ impl Metrics {
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Series> {
-        self.series.values().map(Box::as_ref)
+        self.series.values().map(Arc::as_ref)
     }
 
     /// The series that is shown so. Of several, the one that is odd, or else the one heard last.
     pub fn named(&self, name: &str) -> Option<&Series> {
-        let named = self.all().filter(|it| name.starts_with(&*it.key.metric) && it.key.to_string() == name);
+        let named = self.all().filter(|it| name.starts_with(it.key.metric.as_str()) && it.key.to_string() == name);
         named.max_by_key(|series| (series.is_odd(), series.heard.last))
     }
 
     /// Those that a detector may have something to say of.
     pub fn notable(&self) -> impl Iterator<Item = &Series> + Clone {
-        self.notable.iter().filter_map(|id| self.series.get(id)).map(Box::as_ref)
+        self.notable.iter().filter_map(|id| self.series.get(id)).map(Arc::as_ref)
     }
 
     /// After a snapshot is opened, or the settings have changed.
     pub fn reconsider(&mut self, ignored: &Globs) {
         self.series.retain(|_, series| !ignored.matches(&series.key.metric));
-        self.series.values_mut().for_each(|series| series.is_described = false);
+        for series in self.series.values_mut() {
+            Arc::make_mut(series).is_described = false;
+        }
         self.notable = self.series.iter().filter(|(_, series)| series.is_notable()).map(|(id, _)| *id).collect();
     }
 
@@ -222,8 +246,8 @@ impl Metrics {
             let Some(series) = self.series.get_mut(id) else { return false };
             // A delta counter is not sent while it has nothing to count.
             let is_missed = service_heard.since(series.heard.last) > series.heard.gap_or_assumed() * 2;
-            if is_missed && series.sampler.is_delta && series.key.statistic == Statistic::Rate {
-                series.observe(service_heard, 0.0, service_heard);
+            if is_missed && series.is_delta && series.key.statistic == Statistic::Rate {
+                Arc::make_mut(series).observe(service_heard, 0.0, service_heard);
             }
             series.is_notable()
         });
@@ -272,8 +296,13 @@ impl Metrics {
     pub fn evidence(&self, service: &str, share: f64) -> impl Iterator<Item = SeriesEvidence> {
         let telling = self.series.iter().filter(|(_, series)| series.measure.means != Means::Nothing);
         let mut oddest: Vec<_> = telling.map(|(id, series)| (series.oddness(), *id, series)).collect();
-        oddest.sort_unstable_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1)));
-        oddest.truncate((self.series.len() as f64 * share).ceil() as usize);
+        let order = |a: &(f64, u64, _), b: &(f64, u64, _)| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1));
+        let wanted = (self.series.len() as f64 * share).ceil() as usize;
+        if wanted < oddest.len() {
+            oddest.select_nth_unstable_by(wanted, order);
+            oddest.truncate(wanted);
+        }
+        oddest.sort_unstable_by(order);
         oddest.into_iter().map(move |(_, _, series)| series.evidence(service))
     }
 }

@@ -36,20 +36,19 @@ impl ServiceModel {
             "pipeline" | "job" => false,
             _ => batch.kind == Kind::Change && !["pending", "cancelled"].contains(&&*attribute("status")),
         };
-        let (named, mut services) = (attribute("services"), vec![batch.service.to_string()]);
+        let named = attribute("services");
+        let mut services = vec![batch.service.to_string()];
         let others = named.split(',').map(str::trim).filter(|name| !name.is_empty() && *name != batch.service);
         services.extend(others.take(MAX_SERVICES_A_NOTE - 1).map(String::from));
-        let (time, name, text) = (record.time.min(batch.received), record.name.into(), clip(record.body, 600).into());
-        let commit = clip(&attribute("commit"), 64).to_string();
         let note = Note {
-            time,
+            time: record.time.min(batch.received),
             kind: batch.kind,
             level: record.level,
-            name,
+            name: record.name.into(),
             services,
-            text,
+            text: clip(record.body, 600).into(),
             is_live,
-            commit,
+            commit: clip(&attribute("commit"), 64).to_string(),
             version: String::new(),
         };
         if attribute("alert.status") == "resolved" || self.notes.contains(&note) {

@@ -8,7 +8,7 @@ use std::borrow::Cow;
 use bytes::Bytes;
 
 use super::Parts;
-use crate::signal::wire::{Fields, Malformed, put_bytes, put_fixed64, put_message, put_varint};
+use crate::signal::wire::{put_bytes, put_fixed64, put_message, put_varint};
 use crate::signal::{Batch, Kind, Level, Record, Sealed, SpanKind, Time, partition_of_key};
 
 /// In an outline's `unit`.
@@ -34,8 +34,15 @@ fn number(id: &[u8]) -> u64 {
     id.first_chunk().map_or(0, |bytes| u64::from_le_bytes(*bytes))
 }
 
+/// The trace and the span that it links to.
+fn link_of(parts: &Parts) -> Option<([u8; 16], u64)> {
+    let trace_id = hex::FromHex::from_hex(parts.linked_trace.text()?).ok()?;
+    Some((trace_id, number(&hex::decode(parts.linked_span.text()?).ok()?)))
+}
+
 impl<'a> Outline<'a> {
     /// From a `SpanOutlines` message.
+    #[inline]
     pub fn read(record: &Record<'a>) -> Option<Outline<'a>> {
         Some(Outline {
             trace_id: record.trace_id.try_into().ok()?,
@@ -52,17 +59,19 @@ impl<'a> Outline<'a> {
     }
 
     /// A span's own, and one for its link if that is all that joins it to its producer.
-    #[inline]
-    pub fn all_of(span: &Record<'a>, parts: &Parts<'a>) -> impl Iterator<Item = Outline<'a>> + use<'a> {
-        let peer = if span.span_kind.is_call() { parts.peer() } else { Cow::default() };
-        let own =
-            Outline::read(span).map(|own| Outline { has_failed: has_failed(span, parts), peer, is_link: false, ..own });
-        let linked = own.as_ref().filter(|own| own.parent == 0).and_then(|own| {
-            let trace_id = hex::FromHex::from_hex(parts.linked_trace.text()?).ok()?;
-            let parent = number(&hex::decode(parts.linked_span.text()?).ok()?);
-            Some(Outline { trace_id, parent, is_link: true, ..own.clone() }).filter(|_| trace_id != own.trace_id)
-        });
-        own.into_iter().chain(linked)
+    #[inline(always)]
+    pub fn each_of(span: &Record<'a>, parts: &Parts<'a>, mut take: impl FnMut(&Outline<'a>)) {
+        let Some(mut outline) = Outline::read(span) else { return };
+        outline.peer = if span.span_kind.is_call() { parts.peer() } else { Cow::default() };
+        outline.has_failed = has_failed(span, parts);
+        outline.is_link = false;
+        take(&outline);
+        if outline.parent == 0
+            && let Some((trace_id, parent)) = link_of(parts)
+            && trace_id != outline.trace_id
+        {
+            take(&Outline { trace_id, parent, is_link: true, ..outline });
+        }
     }
 
     fn write(&self, out: &mut Vec<u8>) {
@@ -110,13 +119,13 @@ pub fn outlines(batches: &[Sealed], partitions: u16, max_message_bytes: usize) -
         let Ok(batch) = Batch::read(&sealed.bytes) else { continue };
         let mut parts = vec![Vec::<u8>::new(); partitions.into()];
         for span in batch.records().flatten() {
-            for outline in Outline::all_of(&span, &Parts::of(&span)) {
+            Outline::each_of(&span, &Parts::of(&span), |outline| {
                 let part = &mut parts[usize::from(partition_of_key(&outline.trace_id, partitions))];
                 if part.is_empty() {
                     put_header(part, &batch);
                 }
                 put_message(part, 8, |out| outline.write(out));
-            }
+            });
         }
         for ((partition, message), part) in (0..partitions).zip(&mut open).zip(parts) {
             if part.is_empty() {
@@ -140,13 +149,4 @@ pub fn no_outlines(now: Time) -> Bytes {
     nobodys.received = now;
     put_message(&mut message, 1, |out| put_header(out, &nobodys));
     message.into()
-}
-
-pub fn read_outlines(message: &[u8]) -> Result<Vec<Batch<'_>>, Malformed> {
-    let mut fields = Fields(message);
-    let mut batches = Vec::new();
-    while let Some(bytes) = fields.find(1)? {
-        batches.push(Batch::read(bytes)?);
-    }
-    Ok(batches)
 }

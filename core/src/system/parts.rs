@@ -79,7 +79,7 @@ pub struct Parts<'a> {
 }
 
 impl<'a> Parts<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn of(record: &Record<'a>) -> Parts<'a> {
         let mut parts = Parts::default();
         for attribute in record.attributes.encoded() {
@@ -247,6 +247,9 @@ impl<'a> Parts<'a> {
 /// A name with an id in its path would be a new operation each time.
 pub fn write_without_ids(name: &str, out: &mut String) {
     let is_id = |part: &str| part.bytes().filter(u8::is_ascii_digit).count() * 3 > part.len() && !part.starts_with('v');
+    if !name.bytes().any(|byte| byte.is_ascii_digit() || byte == b'?') {
+        return out.push_str(clip(name, MAX_NAME_BYTES));
+    }
     let name = clip(name.split('?').next().unwrap_or_default(), MAX_NAME_BYTES);
     if !name.contains('/') {
         return out.push_str(name);

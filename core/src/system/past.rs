@@ -2,6 +2,7 @@
 //! heard live, so history alone cannot open an incident.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 use xxhash_rust::xxh3::xxh3_64;
@@ -14,7 +15,7 @@ use crate::signal::Time;
 
 #[derive(Debug)]
 pub struct Past {
-    series: HashMap<u64, Box<Series>>,
+    series: HashMap<u64, Arc<Series>>,
     /// The series that were still reported at its end, by what they measure.
     by_kind: HashMap<u64, Vec<u64>>,
     sources: Vec<(Channel, Source)>,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::domain::SeriesKey;
+use crate::domain::{Labels, SeriesKey};
 use crate::signal::{Attributes, MetricType, Record, Time};
 
 const MAX_WRITERS: usize = 32;
@@ -33,9 +33,9 @@ pub fn series_id(resource_hash: u64, record: &Record) -> u64 {
 /// With no instance, and read as a level.
 pub fn series_key(record: &Record) -> SeriesKey {
     let labels = record.attributes.iter().filter(|(key, _)| !key.starts_with(Record::QUANTILE_PREFIX));
-    let mut attributes: Box<[_]> = labels.map(|(key, value)| (key.into(), value.into_text().into())).collect();
+    let mut attributes: Labels = labels.map(|(key, value)| (key.into(), value.into_text().into())).collect();
     attributes.sort();
-    SeriesKey { metric: record.name.into(), attributes, ..SeriesKey::default() }
+    SeriesKey { attributes: attributes.into(), ..SeriesKey::of(record.name) }
 }
 
 /// `name{key=value,…}`: a series as people know it, whichever instance of the service reports it.
@@ -56,15 +56,17 @@ pub struct Sampler {
     total: f64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     distribution: Option<Box<Distribution>>,
-    #[serde(skip)]
-    pub is_delta: bool,
     /// Since when that total counts.
     #[serde(default, skip_serializing_if = "Time::is_unset")]
     start: Time,
-    /// Replicas with no id of their own write one series. Only their start times tell their totals apart.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    other_writers: Vec<Sampler>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    other_writers: Option<Box<Writers>>,
 }
+
+/// Replicas with no id of their own write one series. Only their start times tell their totals apart.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(transparent)]
+struct Writers(Vec<Sampler>);
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 struct Distribution {
@@ -123,7 +125,6 @@ impl Sampler {
             _ => record.value?,
         };
         let is_delta = matches!(kind, MetricType::DeltaCounter | MetricType::DeltaHistogram);
-        self.is_delta = is_delta;
         let is_cumulative = !kind.is_level() && !is_delta;
         if is_cumulative && record.start != self.start {
             self.change_writer(record.start, total);
@@ -172,7 +173,7 @@ impl Sampler {
 
     #[cold]
     fn change_writer(&mut self, start: Time, total: f64) {
-        let mut others = std::mem::take(&mut self.other_writers);
+        let mut others = self.other_writers.take().map_or_else(Vec::new, |writers| writers.0);
         let known = others.iter().position(|other| other.start == start);
         // Some senders move the start with each point, though the total goes on.
         let goes_on = known.is_none() && (self.start.is_unset() || (start >= self.time && total >= self.total));
@@ -182,7 +183,10 @@ impl Sampler {
             others.retain(|other| start.max(self.time).since(other.time) < WRITER_GONE_AFTER);
             others.drain(..others.len().saturating_sub(MAX_WRITERS));
         }
-        (self.start, self.other_writers) = (start, others);
+        self.start = start;
+        if !others.is_empty() {
+            self.other_writers = Some(Box::new(Writers(others)));
+        }
     }
 }
 

@@ -112,7 +112,7 @@ impl Season {
         }
     }
 
-    /// In some time zone. The first day of 1970 was a Thursday.
+    /// In some time zone: from Friday 12:00 to Monday 12:00 UTC. The first day of 1970 was a Thursday.
     fn may_be_a_weekend(&self) -> bool {
         (2 * DAY - 12..4 * DAY + 12).contains(&(self.hour as usize % WEEK))
     }

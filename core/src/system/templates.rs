@@ -1,6 +1,7 @@
 //! Log lines by the statement that wrote them. An error pattern fires when it is new, or comes far
 //! more often than it usually does.
 
+mod counts;
 mod variants;
 
 use std::collections::hash_map::Entry;
@@ -10,10 +11,11 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::buckets::{Buckets, KEPT};
+use super::buckets::KEPT;
 use super::{Budget, Firing};
 use crate::domain::{Bucket, LogEvidence, bucket_of, bucket_start};
 use crate::signal::{Level, Record, Time, clip};
+use counts::Counts;
 use variants::Variants;
 
 /// A line's first words say which statement wrote it; the rest is payload.
@@ -68,6 +70,8 @@ fn is_location(word: &[u8]) -> bool {
 #[inline]
 pub fn write_template(body: &str, out: &mut Vec<u8>) {
     let (line, mut at, mut words) = (clip(body, LOOKED_AT_BYTES).as_bytes(), 0, 0);
+    // Words that stand as they will in the template are copied together.
+    let mut run = 0..0;
     out.clear();
     while at < line.len() && words < WORDS && line[at] != b'\n' {
         let (start, mut classes) = (at, 0);
@@ -80,13 +84,20 @@ pub fn write_template(body: &str, out: &mut Vec<u8>) {
         }
         let word = &line[start..at];
         if classes & LETTER != 0 && (classes & DIGIT == 0 || is_location(word)) && !word.starts_with(b"redacted-") {
-            out.extend_from_slice(word);
-            out.push(b' ');
+            if run.is_empty() {
+                run.start = start;
+            } else if start != run.end + 1 || line[run.end] != b' ' {
+                out.extend_from_slice(&line[run.clone()]);
+                out.push(b' ');
+                run.start = start;
+            }
+            run.end = at;
             words += 1;
         }
-        at += usize::from(classes == 0);
+        // A space after a word is passed over at once.
+        at += usize::from(classes == 0 || line.get(at) == Some(&b' '));
     }
-    out.pop();
+    out.extend_from_slice(&line[run]);
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -95,7 +106,7 @@ pub struct Template {
     is_error: bool,
     example: String,
     first: Bucket,
-    counts: Buckets<u32>,
+    counts: Counts,
     /// When its last line was received.
     pub received: Time,
     /// While it fires: the lines a minute that it went past.
@@ -143,7 +154,7 @@ impl Templates {
             Entry::Vacant(_) if !is_error && held >= MAX_A_SERVICE => return room.refused += 1,
             Entry::Vacant(_) if !if is_error { room.take(held) } else { room.take_spare(held) } => return,
             Entry::Vacant(new) => {
-                let (text, counts) = (String::from_utf8_lossy(scratch).into(), Buckets::default());
+                let (text, counts) = (String::from_utf8_lossy(scratch).into(), Counts::default());
                 new.insert(Template {
                     text,
                     is_error,
@@ -158,7 +169,9 @@ impl Templates {
         };
         for variant in merged {
             template.first = template.first.min(variant.first);
-            variant.counts.0.into_iter().for_each(|(bucket, count)| template.counts.add(bucket, count));
+            for (bucket, count) in variant.counts.iter() {
+                template.counts.add(bucket, count);
+            }
         }
         if bucket > template.counts.newest() || template.example.is_empty() {
             let trace =
@@ -198,7 +211,7 @@ impl Templates {
         let (is_short_of_room, mut shed) = (is_short_of_room || self.all.len() >= MAX_A_SERVICE, 0);
         self.all.retain(|_, it| {
             let idle = now.since(it.received);
-            let is_rare = it.counts.0.len() <= 1 && idle > if it.is_error { KEEP_OTHERS } else { KEEP_RARE };
+            let is_rare = it.counts.len() <= 1 && idle > if it.is_error { KEEP_OTHERS } else { KEEP_RARE };
             let must_go = is_short_of_room && is_rare && it.firing.is_none();
             shed += u64::from(must_go);
             !must_go && idle < if it.is_error { KEEP_ERRORS } else { KEEP_OTHERS }
@@ -210,7 +223,7 @@ impl Templates {
     pub fn shed(&mut self, level: usize) -> u64 {
         let excess = self.all.len().saturating_sub(level);
         if excess > 0 {
-            let worth = |it: &Template| (it.firing.is_some(), it.counts.0.len() > 1, it.is_error, it.received);
+            let worth = |it: &Template| (it.firing.is_some(), it.counts.len() > 1, it.is_error, it.received);
             let mut ranked: Vec<_> = self.all.iter().map(|(id, template)| (worth(template), *id)).collect();
             ranked.select_nth_unstable(excess - 1);
             ranked[..excess].iter().for_each(|(_, id)| drop(self.all.remove(id)));
@@ -223,7 +236,7 @@ impl Templates {
             service: service.into(),
             template: it.text.to_string(),
             is_error: it.is_error,
-            buckets: it.counts.to_vec(),
+            buckets: it.counts.iter().collect(),
             example: it.example.clone(),
         })
     }
@@ -243,14 +256,14 @@ impl Template {
     /// The first of its lines in its last minute, and the end of the last.
     pub fn last_minute(&self) -> (Time, Time) {
         let newest = self.counts.newest();
-        let first = self.counts.0.iter().map(|(bucket, _)| *bucket).find(|bucket| bucket + MINUTE > newest);
+        let first = self.counts.iter().map(|(bucket, _)| bucket).find(|bucket| bucket + MINUTE > newest);
         (bucket_start(first.unwrap_or(newest)), bucket_start(newest + 1))
     }
 
     /// Whether its lines came in most of its last minute.
     pub fn has_lasted(&self) -> bool {
         let newest = self.counts.newest();
-        self.counts.0.iter().rev().take_while(|(bucket, _)| bucket + MINUTE > newest).count() > MINUTE as usize / 2
+        self.counts.iter().rev().take_while(|(bucket, _)| bucket + MINUTE > newest).count() > MINUTE as usize / 2
     }
 
     pub fn headline(&self) -> &str {
@@ -265,12 +278,11 @@ impl Template {
     fn in_minute_to(&self, last: Bucket) -> u32 {
         let minute = self
             .counts
-            .0
             .iter()
             .rev()
             .skip_while(|(bucket, _)| *bucket > last)
             .take_while(|(bucket, _)| bucket + MINUTE > last);
-        minute.fold(0, |sum, (_, count)| sum.saturating_add(*count))
+        minute.fold(0, |sum, (_, count)| sum.saturating_add(count))
     }
 
     fn advance(&mut self, first_logged: Bucket, service_heard: Time, now: Time) {
@@ -304,3 +316,6 @@ impl Template {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -72,9 +72,10 @@ pub struct Throughput {
 impl Fall {
     pub fn summary(&self, what: &str) -> String {
         let (rate, usual) = (number_text(self.rate.min(self.usual * self.shares().1)), number_text(self.usual));
-        match self.is_for_the_hour {
-            true => format!("{what} run at {rate} a second, and at this hour usually at {usual} or more"),
-            false => format!("{what} fell to {rate} a second, from {usual} or more"),
+        if self.is_for_the_hour {
+            format!("{what} run at {rate} a second, and at this hour usually at {usual} or more")
+        } else {
+            format!("{what} fell to {rate} a second, from {usual} or more")
         }
     }
 
@@ -102,7 +103,8 @@ impl Throughput {
     /// All up to `now` has been counted. A metric says how often it reports.
     pub fn advance(&mut self, now: Time, interval: Duration, listening_since: Time) {
         if self.sampled_to.is_unset() || self.sampled_to < listening_since {
-            (self.sampled_to, self.counted) = (now.max(listening_since), 0.0);
+            self.sampled_to = now.max(listening_since);
+            self.counted = 0.0;
             self.fall.take_if(|fall| !fall.is_sure);
             return;
         }
@@ -114,7 +116,8 @@ impl Throughput {
             self.first_sampled = began;
         }
         let rate = std::mem::take(&mut self.counted) / length.as_secs_f64();
-        (self.sampled_to, self.latest) = (now, (rate, length));
+        self.sampled_to = now;
+        self.latest = (rate, length);
         let for_the_hour = self.season.at(now.secs() as f64).map(|band| f64::from(band.low));
         if self.sure_fall().is_none() {
             self.season.learn(rate);
@@ -158,7 +161,8 @@ impl Throughput {
     }
 
     fn follow(&mut self, mut fall: Fall, began: Time) {
-        let ((rate, _), length) = (self.latest, self.sampled_to.since(fall.since));
+        let (rate, _) = self.latest;
+        let length = self.sampled_to.since(fall.since);
         let is_up = rate >= fall.usual * if fall.is_sure { fall.shares().1 } else { fall.shares().0 };
         if length > DAY {
             // It has been retired, and starts over if it is used again.
@@ -171,7 +175,8 @@ impl Throughput {
             self.fall = None;
             self.learn(rate, began);
         } else {
-            (fall.rate, fall.back_since) = (rate, is_up.then_some(began));
+            fall.rate = rate;
+            fall.back_since = is_up.then_some(began);
             let is_long =
                 began > fall.since && length >= if fall.is_for_the_hour { LEAST_ABSENCE } else { LEAST_PAUSE };
             let missing = fall.usual * length.as_secs_f64() / self.weight.max(1.0);

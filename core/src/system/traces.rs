@@ -100,7 +100,8 @@ impl Table {
         let (seen, has_failed, seconds) = self.example;
         let own = (sums.errors > 0.0, sums.seconds / sums.count);
         if bucket > seen + MINUTE || own >= (has_failed, seconds) {
-            (self.trace_id, self.example) = (trace_id, (bucket, own.0, own.1));
+            self.trace_id = trace_id;
+            self.example = (bucket, own.0, own.1);
         }
         self.sums.add(bucket, sums);
     }
@@ -148,10 +149,6 @@ fn batch_key(batch: &Batch) -> ServiceKey {
 }
 
 impl Traces {
-    fn service(&self, key: ServiceKey) -> Option<&ServiceId> {
-        self.services.get(&key)
-    }
-
     pub fn key_of(&mut self, batch: &Batch) -> ServiceKey {
         let key = batch_key(batch);
         self.services.entry(key).or_insert_with(|| batch.service_id());
@@ -202,7 +199,8 @@ impl Traces {
     /// `service` is the key of the batch.
     #[inline]
     pub fn observe(&mut self, service: ServiceKey, outline: &Outline, batch: &Batch) {
-        let (trace_id, received) = (outline.trace_id, batch.received);
+        let trace_id = outline.trace_id;
+        let received = batch.received;
         let operation = self.operation(service, outline.name, &outline.peer);
         let mut peer = 0;
         if operation.is_some() && !outline.peer.is_empty() {
@@ -228,7 +226,8 @@ impl Traces {
         });
         if trace.spans.len() < MAX_SPANS_A_TRACE {
             trace.spans.push(span);
-            (trace.last_heard, self.waiting_spans) = (received, self.waiting_spans + 1);
+            trace.last_heard = received;
+            self.waiting_spans += 1;
         } else {
             self.refused += 1;
         }
@@ -297,10 +296,13 @@ impl Traces {
             trace_id,
             example: Default::default(),
         });
-        rows.into_iter().for_each(|(bucket, sums)| table.add(bucket, sums, trace_id));
+        for (bucket, sums) in rows {
+            table.add(bucket, sums, trace_id);
+        }
         if let (operation, SpanRole::Call, Some(callee)) = key {
             let (only, seen) = self.answerers.entry(operation).or_insert((Some(callee), 0));
-            (*only, *seen) = (only.filter(|only| *only == callee), table.sums.newest());
+            *only = only.filter(|only| *only == callee);
+            *seen = table.sums.newest();
         }
         true
     }
@@ -333,8 +335,11 @@ impl Traces {
         let answerers = self.answerers.values().filter_map(|(only, _)| *only);
         let waiting =
             self.waiting.values().flat_map(|trace| &trace.spans).map(|span| span.peer).filter(|peer| *peer != 0);
-        let callers = self.calls.keys().map(|(caller, _)| *caller).filter(|_| !self.joins());
-        in_tables.chain(answerers).chain(waiting).chain(callers).collect()
+        let mut named: BTreeSet<_> = in_tables.chain(answerers).chain(waiting).collect();
+        if !self.joins() {
+            named.extend(self.calls.keys().map(|(caller, _)| *caller));
+        }
+        named
     }
 
     fn count_operations(&mut self) {
@@ -358,7 +363,7 @@ impl Traces {
             .filter_map(|(caller, callee)| Some(Call { caller: name(caller)?, callee: name(callee)? }));
         let unanswered = self.tables.keys().filter(|(_, role, _)| *role == SpanRole::Unanswered).filter_map(|key| {
             let caller = name(&self.operations.get(&key.0)?.0)?;
-            Some(Call { caller, callee: self.service(self.callee_of(key)?)?.name.clone() })
+            Some(Call { caller, callee: self.services.get(&self.callee_of(key)?)?.name.clone() })
         });
         answered
             .chain(unanswered)
@@ -378,7 +383,7 @@ impl Traces {
                 role: *role,
                 callee: self
                     .callee_of(key)
-                    .and_then(|callee| self.service(callee))
+                    .and_then(|callee| self.services.get(&callee))
                     .map(|callee| callee.name.clone())
                     .unwrap_or_default(),
                 buckets: table.sums.to_vec(),

@@ -66,7 +66,12 @@ impl Detect for RequestHarm {
                 _ => track,
             };
             let reports_every = source.and_then(|source| source.heard.gap()).unwrap_or_default();
-            Some(health_of(harm, witness, reports_every, service))
+            let mut health = health_of(harm, witness, reports_every, service);
+            // Its last share is that of when it was ill.
+            if has_left {
+                health.value = None;
+            }
+            Some(health)
         })
     }
 }

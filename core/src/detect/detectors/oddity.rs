@@ -28,13 +28,13 @@ pub struct Oddity;
 
 /// Whether its departure is to the side that is worse.
 fn is_worse(series: &Series) -> bool {
-    series.baseline.departure.is_some_and(|departure| departure.view.is_upward() != series.measure.falls)
+    series.baseline.departure().is_some_and(|departure| departure.view.is_upward() != series.measure.falls)
 }
 
 fn is_clear(series: &Series, service: &Subject) -> bool {
     series
         .baseline
-        .departure
+        .departure()
         .is_none_or(|departure| !departure.is_daily && departure.is_clear_among(service.all_series))
 }
 
@@ -48,7 +48,7 @@ fn have_quorum(voters: &[&Series], service: &Subject) -> bool {
     // Where some series would show users suffering, more of anything else is only more work.
     let would_show_harm =
         || metrics.all().any(|it| it.measure.means.is_symptom() && it.measure.purpose == Purpose::Judged);
-    let is_a_rise = |series: &Series| series.baseline.departure.is_some_and(|departure| departure.view.is_upward());
+    let is_a_rise = |series: &Series| series.baseline.departure().is_some_and(|departure| departure.view.is_upward());
     let counts = |series: &&&Series| is_clear(series, service) && !(is_a_rise(series) && would_show_harm());
     voters.len() >= SEVERAL || voters.iter().filter(counts).count() >= quorum
 }
@@ -76,7 +76,7 @@ fn are_failures_many(series: &Series, service: &Subject) -> bool {
 fn is_met_by_users(series: &Series, service: &Subject) -> bool {
     let measure = &series.measure;
     let requests = &service.model.requests;
-    let is_far = series.baseline.departure.is_some_and(|departure| departure.strength >= FAR);
+    let is_far = series.baseline.departure().is_some_and(|departure| departure.strength >= FAR);
     let is_enough = measure.means != Means::Failures || are_failures_many(series, service);
     let is_believed = is_clear(series, service) && (!measure.is_guess || is_far || !requests.show_harm());
     measure.means.is_symptom() && !measure.is_a_flag() && is_worse(series) && is_enough && is_believed
@@ -109,7 +109,7 @@ fn is_running_out(series: &Series, service: &Subject) -> bool {
 }
 
 fn departure(series: &Series, about: String, is_harm: bool) -> Option<Alarm> {
-    let departure = series.baseline.departure?;
+    let departure = series.baseline.departure()?;
     let normal = &series.baseline.normal;
     let measure = &series.measure;
     let change = |text: &dyn Fn(f64) -> String| {
@@ -177,7 +177,7 @@ impl Detect for Oddity {
         // Of a series whose meaning is known, that meaning alone decides.
         let votes = |it: &&Series| {
             it.measure.is_guess
-                && it.baseline.departure.is_none_or(|it| !it.is_daily)
+                && it.baseline.departure().is_none_or(|it| !it.is_daily)
                 && !it.heard.is_silent(service.now)
                 && !it.is_a_state()
         };

@@ -183,6 +183,19 @@ fn hints_never_hide_a_match(runs: u64) {
 }
 
 #[test]
+fn a_hint_is_found_wherever_the_middle_of_the_text_falls() {
+    let redactor = Redactor::new(b"key", &[], &[]).unwrap();
+    for (before, after) in (0..24).flat_map(|before| (0..24).map(move |after| (before, after))) {
+        let around = |middle: &str| format!("{}{middle}{}", " ".repeat(before), " ".repeat(after));
+        assert!(redactor.has_hint(&around("PRIVATE KEY")) && !redactor.has_hint(&around("PRIVATE KEG")));
+    }
+    // Else the first half's search would always run to the end.
+    let after_a_word =
+        b"sent ".iter().fold(redactor.hints_start, |state, byte| redactor.hints.next_state(state, *byte));
+    assert_eq!(after_a_word, redactor.hints_start);
+}
+
+#[test]
 fn a_secret_that_is_learned_later_is_hidden_with_the_earlier_ones() {
     let redactor = Redactor::new(b"key", &["first-phrase"], &[]).unwrap();
     let first = redactor.text("first-phrase").into_owned();

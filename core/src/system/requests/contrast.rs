@@ -1,6 +1,6 @@
 //! What the bad requests of a harm share, and the good ones lack.
 
-use super::harm::{Bar, Harm};
+use super::harm::Harm;
 use super::source::{Source, Tracks};
 use super::track::Track;
 use crate::domain::{Only, Symptom};
@@ -12,11 +12,12 @@ const LEFT_TO_OTHERS: f64 = 0.2;
 
 /// A track's requests during a harm, and how many more of them are bad than usually are.
 fn excess(track: &Track, symptom: Symptom, harm: &Harm) -> (f64, f64) {
-    let (bar, end): (&Bar, _) = (&harm.bar, harm.ended.or(harm.well_from).unwrap_or(u32::MAX));
+    let bar = &harm.bar;
+    let end = harm.ended.or(harm.well_from).unwrap_or(u32::MAX);
     let during = track.recent.iter().filter(|(bucket, _)| (harm.onset..end).contains(bucket));
     let (count, bad) = during.map(|(_, tally)| bar.read(tally)).fold((0.0, 0.0), |a, b| (a.0 + b.0, a.1 + b.1));
     // What was always slow is no worse for it. What has failed from its first request is.
-    let usual = track.usual_for(symptom).filter(|_| symptom == Symptom::Slowness).map(|usual| bar.read(usual));
+    let usual = if symptom == Symptom::Slowness { track.usual_for(symptom).map(|usual| bar.read(usual)) } else { None };
     (count, bad - count * usual.map_or(bar.usual_share, |(count, bad)| bad / count))
 }
 

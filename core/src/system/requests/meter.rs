@@ -15,12 +15,15 @@ pub struct Meter {
 /// Of a histogram's buckets, each an upper bound and a count. Within a bucket, requests are taken to spread evenly.
 pub(super) fn slower_in(buckets: &[(f64, f64)], limit: f64) -> f64 {
     let lowers = [0.0].into_iter().chain(buckets.iter().map(|(upper, _)| *upper));
-    let share = |lower: f64, upper: f64| match upper.is_finite() {
-        _ if upper <= limit => 0.0,
-        true if lower < limit => (upper - limit) / (upper - lower),
-        // Nothing says how slow those past the last bound are.
-        false if lower < limit => 0.0,
-        _ => 1.0,
+    let share = |lower: f64, upper: f64| {
+        if upper <= limit {
+            0.0
+        } else if lower < limit {
+            // Nothing says how slow those past the last bound are.
+            if upper.is_finite() { (upper - limit) / (upper - lower) } else { 0.0 }
+        } else {
+            1.0
+        }
     };
     lowers.zip(buckets).map(|(lower, (upper, count))| count * share(lower, *upper)).sum()
 }
@@ -45,7 +48,9 @@ impl Requests {
         let telling = self.judged().filter(|(_, it)| can_tell(it)).max_by_key(|(_, source)| worth(source));
         let telling = telling.or_else(|| self.all().find(|(_, source)| can_tell(source)));
         let sums = telling.and_then(|(_, source)| source.metered.get(&meter.name)).copied().unwrap_or_default();
-        self.sources_mut().filter_map(|source| source.metered.get_mut(&meter.name)).for_each(|it| *it = (0.0, 0.0));
+        for metered in self.sources_mut().filter_map(|source| source.metered.get_mut(&meter.name)) {
+            *metered = (0.0, 0.0);
+        }
         sums
     }
 }

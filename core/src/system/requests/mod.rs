@@ -39,19 +39,6 @@ const COVERS: f64 = 0.5;
 const LAGS: Duration = Duration::from_secs(120);
 const KEEP_IDLE: Duration = Duration::from_secs(86_400);
 const CALLS_GONE_AFTER: Duration = Duration::from_secs(1800);
-/// The last part of a path that machines ask for, and no user does.
-const PROBES: [&str; 10] = [
-    "health",
-    "healthz",
-    "healthcheck",
-    "livez",
-    "liveness",
-    "readyz",
-    "ready",
-    "readiness",
-    "metrics",
-    "grpc.health.v1.Health/Check",
-];
 /// Versions are compared over a minute, or over five if one of them has fewer requests than this.
 const ENOUGH_TO_COMPARE: f64 = 10.0;
 
@@ -118,8 +105,15 @@ pub struct Requests {
     operation: String,
 }
 
+/// Whether it is a path that machines ask for, and no user does.
 fn is_a_probe(operation: &str) -> bool {
-    PROBES.iter().any(|probe| operation.strip_suffix(probe).is_some_and(|rest| rest.is_empty() || rest.ends_with('/')))
+    let mut parts = operation.as_bytes().rsplit(|byte| *byte == b'/');
+    match parts.next().unwrap_or_default() {
+        b"health" | b"healthz" | b"healthcheck" | b"metrics" => true,
+        b"livez" | b"liveness" | b"readyz" | b"ready" | b"readiness" => true,
+        b"Check" => parts.next() == Some(b"grpc.health.v1.Health"),
+        _ => false,
+    }
 }
 
 impl Requests {
@@ -145,8 +139,9 @@ impl Requests {
         self.operation.clear();
         write_without_ids(span.name, &mut self.operation);
         let slower_than = |limit| weight * f64::from(seconds > limit);
-        let source = self.add_latest(channel, bucket, parts, slower_than, arrival, room);
-        source.into_iter().for_each(|source| source.shows_harm = true);
+        if let Some(source) = self.add_latest(channel, bucket, parts, slower_than, arrival, room) {
+            source.shows_harm = true;
+        }
     }
 
     /// Returns whether the line tells of a request.
@@ -156,7 +151,9 @@ impl Requests {
             return false;
         }
         self.latest.restart(1.0, parts.has_failed());
-        parts.seconds().into_iter().for_each(|seconds| self.latest.time(seconds, 1.0));
+        if let Some(seconds) = parts.seconds() {
+            self.latest.time(seconds, 1.0);
+        }
         self.operation.clear();
         // Scanners ask for any number of paths that do not exist.
         if !parts.is_refused() {
@@ -164,8 +161,9 @@ impl Requests {
         }
         let bucket = bucket_of(line.time.min(arrival.received));
         let slower_than = |limit| f64::from(parts.seconds() > Some(limit));
-        let source = self.add_latest(Channel::AccessLog, bucket, parts, slower_than, arrival, room);
-        source.into_iter().for_each(|source| source.shows_harm = true);
+        if let Some(source) = self.add_latest(Channel::AccessLog, bucket, parts, slower_than, arrival, room) {
+            source.shows_harm = true;
+        }
         true
     }
 
@@ -176,7 +174,8 @@ impl Requests {
         arrival: &Arrival,
         room: &mut Budget,
     ) {
-        let (parts, is_timed) = (Parts::of(point), point.metric_type.is_distribution());
+        let parts = Parts::of(point);
+        let is_timed = point.metric_type.is_distribution();
         let seconds_a_unit = measure.scale.map_or(1.0, f64::from);
         self.latest.restart(if is_timed { growth.count } else { growth.sum }, parts.has_failed());
         if !growth.buckets.is_empty() {
@@ -187,15 +186,20 @@ impl Requests {
         self.operation.clear();
         parts.write_operation(&mut self.operation);
         let known = self.sources.iter().find(|(channel, _)| channel.metric() == Some(point.name));
-        let channel = known.map(|(channel, _)| channel.clone()).unwrap_or_else(|| match is_timed {
-            true => Channel::Histogram(point.name.into()),
-            false => Channel::Counter(point.name.into()),
-        });
-        let slower_than = |seconds: f64| match growth.buckets.is_empty() {
-            true if is_timed && growth.sum * seconds_a_unit > seconds * growth.count => growth.count,
-            true => 0.0,
-            // A scale is stored in single precision, and a limit is often a bucket's very bound.
-            false => meter::slower_in(&growth.buckets, f64::from((seconds / seconds_a_unit) as f32)),
+        let channel = match known {
+            Some((channel, _)) => channel.clone(),
+            None if is_timed => Channel::Histogram(point.name.into()),
+            None => Channel::Counter(point.name.into()),
+        };
+        let slower_than = |seconds: f64| {
+            if !growth.buckets.is_empty() {
+                // A scale is stored in single precision, and a limit is often a bucket's very bound.
+                meter::slower_in(&growth.buckets, f64::from((seconds / seconds_a_unit) as f32))
+            } else if is_timed && growth.sum * seconds_a_unit > seconds * growth.count {
+                growth.count
+            } else {
+                0.0
+            }
         };
         let bucket = bucket_of(point.time.min(arrival.received));
         if let Some(source) = self.add_latest(channel, bucket, &parts, slower_than, arrival, room) {
@@ -243,7 +247,7 @@ impl Requests {
     pub(super) fn advance(&mut self, heard_to: Time, listening_since: Time) {
         for (channel, source) in &mut self.sources {
             source.advance();
-            let interval = channel.metric().map_or(Duration::ZERO, |_| source.heard.gap_or_assumed());
+            let interval = if channel.metric().is_some() { source.heard.gap_or_assumed() } else { Duration::ZERO };
             let counted_to = match channel.metric() {
                 None => heard_to,
                 Some(_) if source.is_delta => source.heard.last.max(heard_to - interval),
@@ -318,7 +322,9 @@ impl Requests {
         for (channel, scope, track) in self.harmed() {
             for (symptom, harm) in track.harms() {
                 let (onset, ended) = (bucket_start(harm.onset), harm.ended.or(harm.well_from).map(bucket_start));
-                let (summary, requests, levels) = (harm.summary(&scope), track.rate(), harm.levels());
+                let summary = harm.summary(&scope);
+                let requests = track.rate();
+                let levels = harm.levels();
                 all.push(HarmEvidence { summary, requests, levels, ..blank(channel, symptom, &scope, onset, ended) });
             }
             for (symptom, onset, ended) in &track.earlier_harms {
@@ -343,8 +349,8 @@ impl Requests {
             for (name, track) in self.all().flat_map(|(_, source)| &source.versions) {
                 let tally = track.since(bucket_of(now - Duration::from_secs(seconds)));
                 if now.since(track.last_heard).as_secs() <= 300 && !by_name.contains_key(name.as_str()) {
-                    let (requests, errors, typical_seconds) =
-                        (tally.count, tally.failed, tally.typical().unwrap_or_default());
+                    let (requests, errors) = (tally.count, tally.failed);
+                    let typical_seconds = tally.typical().unwrap_or_default();
                     by_name.insert(
                         name,
                         Version { service: service.into(), name: name.clone(), requests, errors, typical_seconds },
@@ -386,7 +392,9 @@ impl Requests {
 
     pub(super) fn prune(&mut self, now: Time) {
         self.sources.retain(|(_, source)| now.since(source.heard.last) < KEEP_IDLE);
-        self.sources.iter_mut().for_each(|(_, source)| source.prune(now));
+        for source in self.sources_mut() {
+            source.prune(now);
+        }
         self.calls.retain(|_, track| now.since(track.last_heard) < KEEP_IDLE);
     }
 }

@@ -107,7 +107,7 @@ struct Operation<'s>(&'s Track);
 
 impl Context for Operation<'_> {
     fn stand_in(&self, symptom: Symptom) -> Option<&Tally> {
-        self.0.usual_for(symptom).filter(|_| symptom == Symptom::Failures)
+        if symptom == Symptom::Failures { self.0.usual_for(symptom) } else { None }
     }
 
     fn explained(&self, _: &Bar, _: &Track, _: Bucket) -> Option<f64> {
@@ -175,7 +175,9 @@ impl Source {
             peer.advance(&SYMPTOMS, &Peer(whole));
             peer.retire_if_replaced(whole, least_absence);
         }
-        self.trials.values_mut().for_each(|trial| trial.advance(whole, least_absence));
+        for trial in self.trials.values_mut() {
+            trial.advance(whole, least_absence);
+        }
     }
 
     pub(in crate::system) fn learn_from(&mut self, earlier: Source) {

@@ -34,7 +34,9 @@ fn seconds_of(bin: u8) -> f64 {
 impl Tally {
     /// Makes it one of `count` requests that all fared alike, and that are not timed yet.
     pub fn restart(&mut self, count: f64, have_failed: bool) {
-        (self.count, self.failed, self.shared) = (count, if have_failed { count } else { 0.0 }, 0.0);
+        self.count = count;
+        self.failed = if have_failed { count } else { 0.0 };
+        self.shared = 0.0;
         self.durations.clear();
     }
 
@@ -83,14 +85,18 @@ impl Tally {
         self.count += other.count;
         self.failed += other.failed;
         self.shared += other.shared;
-        other.durations.iter().for_each(|(bin, count)| self.add_to_bin(*bin, *count));
+        for (bin, count) in &other.durations {
+            self.add_to_bin(*bin, *count);
+        }
     }
 
     pub fn scale(&mut self, factor: f64) {
         self.count *= factor;
         self.failed *= factor;
         self.shared *= factor;
-        self.durations.iter_mut().for_each(|(_, count)| *count *= factor as f32);
+        for (_, count) in &mut self.durations {
+            *count *= factor as f32;
+        }
     }
 
     pub fn timed(&self) -> f64 {

@@ -93,7 +93,8 @@ impl Track {
         if self.first_heard.is_unset() {
             self.first_heard = received;
         }
-        (self.last_heard, self.has_news) = (received, true);
+        self.last_heard = received;
+        self.has_news = true;
     }
 
     pub fn oldest(&self) -> Bucket {
@@ -182,7 +183,9 @@ impl Track {
             };
             let (count, bad) = own.bar.read(&sum_from(ended, &self.recent));
             if count > 0.0 && bad == 0.0 {
-                (own.ended, own.well_from, own.latest_share) = (Some(ended), Some(ended), 0.0);
+                own.ended = Some(ended);
+                own.well_from = Some(ended);
+                own.latest_share = 0.0;
                 self.unlearned_from = self.unlearned_from.max(ended);
             }
         }
@@ -212,12 +215,15 @@ impl Track {
     }
 
     fn accept_lasting_slowness(&mut self) {
-        let (newest, [failures, slowness]) = (self.newest(), &mut self.harms);
+        let newest = self.newest();
+        let [failures, slowness] = &mut self.harms;
         let is_failing = failures.as_ref().is_some_and(|harm| harm.ended.is_none());
         let lasting = slowness.as_mut().filter(|harm| harm.ended.is_none() && newest >= harm.onset + ACCEPT_AFTER);
         if let Some(harm) = lasting.filter(|harm| !is_failing && harm.is_mild()) {
-            (harm.ended, self.unlearned_from) = (Some(newest + 1), newest + 1);
-            (self.usual, self.durations_until_known) = (sum_from(0, &self.recent), None);
+            harm.ended = Some(newest + 1);
+            self.unlearned_from = newest + 1;
+            self.usual = sum_from(0, &self.recent);
+            self.durations_until_known = None;
         }
     }
 
@@ -276,7 +282,8 @@ impl Track {
                 self.usual.scale(0.5_f64.powf(f64::from(bucket.saturating_sub(last)) / HALF_LIFE).max(0.5));
             }
             self.usual.add(tally);
-            (self.learned, self.unlearned_from) = (Some((first, last.max(*bucket))), bucket + 1);
+            self.learned = Some((first, last.max(*bucket)));
+            self.unlearned_from = bucket + 1;
         }
     }
 }

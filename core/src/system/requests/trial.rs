@@ -95,11 +95,16 @@ impl Trial {
 
     /// Starts over with what has turned out to be its requests, and with those of them that have been `served` so far.
     pub fn narrow<'t>(&mut self, cohort: Cohort, served: impl Iterator<Item = &'t Track>) {
-        (self.cohort, self.track, self.first) = (cohort, Track::default(), None);
-        (self.settled, self.warm) = Default::default();
+        self.cohort = cohort;
+        self.track = Track::default();
+        self.first = None;
+        self.settled = Tally::default();
+        self.warm = Tally::default();
         let mut earlier: Vec<_> = served.flat_map(|track| track.recent.iter().map(move |it| (it, track))).collect();
         earlier.sort_by_key(|((bucket, _), _)| *bucket);
-        earlier.into_iter().for_each(|((bucket, tally), track)| self.add(*bucket, tally, track.last_heard));
+        for ((bucket, tally), track) in earlier {
+            self.add(*bucket, tally, track.last_heard);
+        }
     }
 
     /// `instance_since` is when the instance that served them was first heard.
@@ -160,7 +165,10 @@ impl Trial {
 
     /// Its last requests, if they failed beyond doubt, though not yet for as long as harm must last.
     pub fn last_failures(&self, whole: &Track) -> Option<Tally> {
-        let bar = Bar::all(Symptom::Failures, &self.before, LEAST_DELAY).pop().filter(|_| self.has_a_reference())?;
+        if !self.has_a_reference() {
+            return None;
+        }
+        let bar = Bar::all(Symptom::Failures, &self.before, LEAST_DELAY).pop()?;
         let explained = self.against(whole).explained(&bar, &self.track, bar.suspicion(&self.track.recent)?.from)?;
         let suspicion = bar.expecting(explained).suspicion(&self.track.recent).filter(|it| it.is_sure)?;
         Some(self.track.since(suspicion.from))

@@ -1,14 +1,13 @@
 //! What a series usually does, and whether it is away from that. Its level is not learned while it is away. Times are
 //! seconds.
 
-use std::collections::VecDeque;
-
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::departure::{Departure, HOLD, Run};
 use super::normal::{Normal, Side, Views, WARM};
 use super::spells::Spells;
 use super::tail::NONE;
+use super::window::Window;
 use crate::domain::{Means, Measure, Purpose};
 use crate::system::season::{Band, Season};
 
@@ -31,43 +30,61 @@ const COARSE: f64 = 240.0;
 /// The samples of a spell.
 const SPELL: usize = 16;
 
+/// The latest samples, each with the seconds since the one before. They are stored as pairs, newest first.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(from = "Vec<(f32, f32)>")]
+struct Latest {
+    values: Window<{ SPELL + 1 }>,
+    gaps: Window<{ SPELL + 1 }>,
+}
+
+impl From<Vec<(f32, f32)>> for Latest {
+    fn from(stored: Vec<(f32, f32)>) -> Latest {
+        let pairs = stored.iter().rev();
+        Latest { values: pairs.clone().map(|(value, _)| *value).collect(), gaps: pairs.map(|(_, gap)| *gap).collect() }
+    }
+}
+
+impl Serialize for Latest {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.values.iter().zip(self.gaps.iter()).rev())
+    }
+}
+
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Baseline {
     pub normal: Normal,
-    pub departure: Option<Departure>,
+    pub(super) departure: Option<Box<Departure>>,
     pub born: f64,
-    /// The latest samples, newest first, each with the seconds since the one before.
-    latest: VecDeque<(f32, f32)>,
+    latest: Latest,
     pub(super) time: f64,
     pub(super) seen: u64,
     /// The level of the last few minutes.
     pub(super) recent: f64,
     /// The smallest step seen.
     pub(super) quantum: f64,
-    pub(super) run: Option<Run>,
+    pub(super) run: Option<Box<Run>>,
     hour_began: f64,
     pub(super) last_away: f64,
     /// Only a series that is judged, and that outlives its first hour, has one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     season: Option<Box<Season>>,
-    #[serde(default, skip_serializing_if = "Spells::is_empty")]
-    spells: Spells,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    spells: Option<Box<Spells>>,
 }
 
 impl Baseline {
     /// For the same series on an instance that is new at `time`.
     pub fn inherited(&self, time: f64) -> Baseline {
         let Baseline { normal, born, seen, quantum, season, spells, .. } = self.clone();
-        let (recent, latest) = (normal.median, VecDeque::with_capacity(SPELL + 1));
         Baseline {
+            recent: normal.median,
             normal,
             born,
             seen,
             quantum,
             season,
             spells,
-            recent,
-            latest,
             time: time - 1.0,
             hour_began: time,
             ..Baseline::default()
@@ -86,12 +103,17 @@ impl Baseline {
     }
 
     pub fn value(&self) -> Option<f64> {
-        self.latest.front().map(|(value, _)| f64::from(*value))
+        self.values().next()
+    }
+
+    #[inline]
+    pub fn departure(&self) -> Option<Departure> {
+        self.departure.as_deref().copied()
     }
 
     /// Its median, or what it has departed from.
     pub fn usual(&self) -> f64 {
-        self.departure.and_then(|departure| departure.left).unwrap_or(self.normal.median)
+        self.departure().and_then(|departure| departure.left).unwrap_or(self.normal.median)
     }
 
     /// A guess at what it measures is no reason to overlook a change, but a unit of time is no guess.
@@ -102,21 +124,26 @@ impl Baseline {
 
     /// How far a value is from counting as back; not above zero when it does.
     pub fn excess(&self, value: f64) -> f64 {
-        self.departure.map_or(0.0, |departure| departure.view.sign() * (value - self.usual()) - departure.back_within)
+        self.departure().map_or(0.0, |departure| departure.view.sign() * (value - self.usual()) - departure.back_within)
     }
 
+    /// Of the latest samples, newest first.
     pub(super) fn values(&self) -> impl DoubleEndedIterator<Item = f64> + ExactSizeIterator + Clone {
-        self.latest.iter().map(|(value, _)| f64::from(*value))
+        self.latest.values.iter().rev().map(f64::from)
+    }
+
+    fn gaps(&self) -> impl Iterator<Item = f64> {
+        self.latest.gaps.iter().rev().map(f64::from)
     }
 
     /// The seconds that the latest `steps` samples took.
     fn span(&self, steps: usize) -> f64 {
-        self.latest.iter().take(steps).map(|(_, gap)| f64::from(*gap)).sum()
+        self.gaps().take(steps).sum()
     }
 
     /// How many samples in a row show that something lasts.
     pub(super) fn samples_that_last(&self) -> usize {
-        let gap = self.latest.iter().take(RUN).map(|(_, gap)| f64::from(*gap)).fold(f64::MAX, f64::min);
+        let gap = self.gaps().take(RUN).fold(f64::MAX, f64::min);
         (1..RUN).find(|samples| *samples as f64 * gap >= LONG_ENOUGH).unwrap_or(RUN)
     }
 
@@ -127,24 +154,23 @@ impl Baseline {
         }
         if self.seen == 0 {
             (self.born, self.hour_began, self.time, self.recent) = (time, time, time, value);
-            self.latest.reserve_exact(SPELL + 1);
         }
         let (value, gap) = (f64::from(value as f32), time - std::mem::replace(&mut self.time, time));
         let previous = self.value().unwrap_or(value);
-        self.latest.truncate(SPELL);
-        self.latest.push_front((value as f32, gap as f32));
+        self.latest.values.push(value as f32);
+        self.latest.gaps.push(gap as f32);
         self.seen += 1;
 
         if measure.purpose == Purpose::Judged && time - self.born >= HOUR {
             self.season.get_or_insert_default();
         }
         let band = self.season.as_mut().and_then(|season| season.at(time));
-        let is_coarse = self.latest.len() > SPELL && gap > 1.0 && self.span(SPELL) >= SPELL as f64 * COARSE;
+        let is_coarse = self.latest.values.len() > SPELL && gap > 1.0 && self.span(SPELL) >= SPELL as f64 * COARSE;
         let views = self.views(value, previous, band, is_coarse);
         if self.departure.is_some() {
             self.follow(value, &views, band, measure);
             // Any other view may turn out to have shown the start of a level.
-            if self.departure.is_some_and(|departure| !matches!(departure.view, Side::High | Side::Low)) {
+            if self.departure().is_some_and(|departure| !matches!(departure.view, Side::High | Side::Low)) {
                 self.judge_lasting(value, previous, &views, measure);
             }
         } else if self.is_warm() {
@@ -174,14 +200,14 @@ impl Baseline {
         else {
             return;
         };
-        departure.is_daily = self.spells.note(departure.began, departure.lasted, value);
+        departure.is_daily = self.spells.get_or_insert_default().note(departure.began, departure.lasted, value);
     }
 
     fn views(&self, value: f64, previous: f64, band: Option<Band>, is_coarse: bool) -> Views {
         let (mut views, samples) = ([f64::from(NONE); Side::ALL.len()], self.samples_that_last());
         let mut set = |view: Side, value: f64| views[view as usize] = value;
         set(Side::Spike, value);
-        if self.latest.len() >= samples {
+        if self.latest.values.len() >= samples {
             let last = self.values().take(samples);
             let (least, most) = (last.clone().fold(f64::MAX, f64::min), last.fold(f64::MIN, f64::max));
             set(Side::High, least);
@@ -208,7 +234,7 @@ impl Baseline {
     }
 
     fn learn(&mut self, value: f64, previous: f64, views: &Views) {
-        if !self.departure.is_some_and(|departure| departure.severe) {
+        if !self.departure().is_some_and(|departure| departure.severe) {
             self.normal.note_extremes(views);
             if let Some(level) = self.season.is_some().then(|| self.level(value, previous)) {
                 self.season.iter_mut().for_each(|season| season.learn(level));
@@ -222,7 +248,7 @@ impl Baseline {
             self.normal.close_hour(age);
             self.hour_began = self.time;
         }
-        if self.run.is_none_or(|run| run.length >= RUN && self.time - run.began >= HOLD) {
+        if self.run.as_ref().is_none_or(|run| run.length >= RUN && self.time - run.began >= HOLD) {
             let step = (value - previous).abs().min(1.0);
             if self.run.is_none() && step > 0.0 && (self.quantum == 0.0 || step < self.quantum) {
                 self.quantum = step;
@@ -233,7 +259,7 @@ impl Baseline {
 
     /// Takes a sample while it is away, which may end the departure.
     fn follow(&mut self, value: f64, views: &Views, band: Option<Band>, measure: &Measure) {
-        let Some(mut departure) = self.departure else { return };
+        let Some(mut departure) = self.departure() else { return };
         let (view, lasted) = (departure.view, self.time - departure.began);
         if view.is_a_step() && lasted > EPISODE {
             (self.departure, self.last_away) = (None, self.time);
@@ -247,7 +273,7 @@ impl Baseline {
             (Side::Below, Some(band)) => Some(band.low.into()),
             _ => departure.left,
         };
-        self.departure = Some(departure);
+        self.departure = Some(departure.into());
         departure.calm = match departure.calm {
             _ if self.excess(value) >= 0.0 => (0, 0.0),
             (0, _) => (1, self.time),
@@ -256,7 +282,8 @@ impl Baseline {
         if departure.calm.0 == 0 {
             departure.lasted = lasted;
         }
-        (self.departure, self.last_away) = (Some(departure), self.time);
+        self.departure = Some(departure.into());
+        self.last_away = self.time;
 
         let ((count, since), samples) = (departure.calm, self.samples_that_last());
         if count >= samples && (samples == 1 || self.time - since >= CLEAR_HOLD) {
@@ -275,7 +302,7 @@ impl Baseline {
         if let Some(band) = band {
             self.normal.excuse(for_the_hour, (value - f64::from(band.high)).max(f64::from(band.low) - value));
         }
-        self.normal.start_over(self.latest.iter().take(WARM).rev().map(|(value, _)| f64::from(*value)));
+        self.normal.start_over(self.latest.values.iter().rev().take(WARM).rev().map(f64::from));
         (self.departure, self.run) = (None, None);
     }
 }

@@ -79,7 +79,8 @@ pub struct Departure {
 
 impl Departure {
     /// Whether it means something even if no other series agrees. Each of the series that are watched has its chance
-    /// to be odd for a moment, and the furthest of so many goes with their logarithm.
+    /// to be odd for a moment, and the furthest of so many goes with their logarithm: a lone spike must reach 3.3
+    /// times its bar among 10 series, and 7.9 times among 1,000.
     pub fn is_clear_among(&self, series: usize) -> bool {
         let among_many = 1.0 + (series.max(1) as f64).ln();
         match self.view {
@@ -146,14 +147,14 @@ impl Baseline {
             self.run = None;
             return;
         }
-        let mut run = self.run.filter(|run| run.side == side).unwrap_or_else(|| {
+        let mut run = self.run.as_deref().copied().filter(|run| run.side == side).unwrap_or_else(|| {
             let (was_led_in, after_rise) =
                 (self.normal.rising || self.led_in(side), self.normal.rising && !measure.falls);
             Run { side, length: 0, began: self.time, jump: 0.0, was_led_in, after_rise }
         });
         run.length += 1;
         run.jump = run.jump.max(side.sign() * (value - if run.was_led_in { previous } else { self.recent }));
-        self.run = Some(run);
+        self.run = Some(run.into());
 
         let (level, centre) = (views[side as usize], self.normal.centre(side));
         let mut bar = gate.max(self.habit(side, TAILS_LASTING));
@@ -252,7 +253,7 @@ impl Baseline {
         let (strength, severe) = ((excess / bar).min(100.0), measure.is_harm() && excess >= STRONG * bar);
         self.last_away = self.time;
         let (began, back_within) = (self.time, CLEAR * bar);
-        self.departure.insert(Departure {
+        self.departure.insert(Box::new(Departure {
             view,
             began,
             strength,
@@ -262,7 +263,7 @@ impl Baseline {
             back_within,
             severe,
             calm: (0, 0.0),
-        })
+        }))
     }
 
     /// Whether users would go on suffering if this value were taken for normal.

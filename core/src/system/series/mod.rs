@@ -4,10 +4,11 @@ mod baseline;
 mod climb;
 mod departure;
 mod normal;
+mod points;
 mod spells;
 mod tail;
+mod window;
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -18,16 +19,16 @@ use crate::signal::Time;
 pub use baseline::Baseline;
 use climb::Climb;
 pub use normal::Side;
+use points::Points;
 
 /// Points kept for diagnosis. Only the first series get the full number, so that the cap fits its memory.
 const POINTS: u8 = 96;
 const POINTS_WHEN_MANY: u8 = 48;
-/// The newest third is all kept. Older points are thinned, so that a fast series still shows this many seconds.
-const REACH: usize = 960;
 /// A gauge that has risen so often, and never fallen, is a running total.
 const RISES_OF_A_TOTAL: u8 = 10;
 
-#[derive(Debug, Serialize, Deserialize)]
+/// There may be a million, so what few of them need is behind a pointer. A test holds its size.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Series {
     #[serde(alias = "label", deserialize_with = "format1::key")]
     pub key: SeriesKey,
@@ -39,13 +40,16 @@ pub struct Series {
     /// Its sender has said so.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) is_a_counter: bool,
+    /// Its last point said what was counted since the one before.
+    #[serde(skip)]
+    pub(super) is_delta: bool,
     pub(super) sampler: Sampler,
     pub heard: Cadence,
     /// A rule reads it, so the user has said what is wrong with it.
     pub is_ruled: bool,
     pub baseline: Baseline,
     climb: Climb,
-    points: VecDeque<(u32, f32)>,
+    points: Points,
     max_points: u8,
     /// In time of receipt.
     #[serde(rename = "healthy_from")]
@@ -82,23 +86,8 @@ impl Run {
 
 impl Series {
     pub(super) fn new(is_one_of_many: bool) -> Series {
-        let (key, measure, sampler, heard, baseline, climb, points) = Default::default();
-        Series {
-            key,
-            measure,
-            is_described: false,
-            is_a_counter: false,
-            sampler,
-            heard,
-            is_ruled: false,
-            baseline,
-            climb,
-            points,
-            max_points: if is_one_of_many { POINTS_WHEN_MANY } else { POINTS },
-            well_since: None,
-            odd_value: 0.0,
-            rises: Some(0),
-        }
+        let max_points = if is_one_of_many { POINTS_WHEN_MANY } else { POINTS };
+        Series { max_points, rises: Some(0), ..Series::default() }
     }
 
     /// Takes the baseline of the same series in stored history, if that rests on more.
@@ -115,7 +104,7 @@ impl Series {
 
     /// The value from which it has climbed steadily, or sunk if less of it is worse.
     pub fn climbed_from(&self) -> Option<f64> {
-        self.climb.ascent.map(|ascent| self.towards_worse(ascent.from))
+        self.climb.ascent().map(|ascent| self.towards_worse(ascent.from))
     }
 
     /// Whether it says outright if something is there, and so needs no baseline.
@@ -139,14 +128,14 @@ impl Series {
     }
 
     pub fn is_odd(&self) -> bool {
-        self.baseline.departure.is_some() || self.climb.ascent.is_some()
+        self.baseline.departure().is_some() || self.climb.ascent().is_some()
     }
 
     /// It changes whenever a detector may have something else to say.
     pub(super) fn standing(&self) -> impl PartialEq + use<> {
         let course =
             |it: departure::Departure| ((2.0 * it.strength) as u8, (it.lasted / 3600.0).ceil() as u8, it.is_daily);
-        (self.is_odd(), self.baseline.departure.map(course))
+        (self.is_odd(), self.baseline.departure().map(course))
     }
 
     /// Nothing known says what it is, and it has only ever risen.
@@ -161,8 +150,9 @@ impl Series {
 
     /// `None` if the latest point is not of the sort.
     pub fn latest_run(&self, is_of_the_sort: impl Fn(f64) -> bool) -> Option<Run> {
-        let reports = self.points.iter().rev().take_while(|(_, value)| is_of_the_sort((*value).into())).count();
-        let (first, last) = (self.points.get(self.points.len() - reports)?.0, self.points.back()?.0);
+        let mut run = self.points.newest_first().take_while(|(_, value)| is_of_the_sort((*value).into()));
+        let (last, _) = run.next()?;
+        let (reports, first) = run.fold((1, last), |(reports, _), (second, _)| (reports + 1, second));
         // Points are in the sender's time, so only their distance is used.
         let lasted = Duration::from_secs(last.saturating_sub(first).into());
         let (since, is_a_change) = (Time::from_secs(first.into()), reports < self.points.len());
@@ -186,7 +176,7 @@ impl Series {
         if self.measure.purpose == Purpose::Judged && self.key.statistic != Statistic::Rate {
             self.climb.push(seconds, self.towards_worse(value), &self.baseline, &self.measure);
         }
-        self.keep_point(seconds as u32, value as f32);
+        self.points.keep(seconds as u32, value as f32, self.max_points);
         self.heard.hear(received);
         if self.excess(value) > 0.0 {
             (self.well_since, self.odd_value) = (None, value);
@@ -195,22 +185,10 @@ impl Series {
         }
     }
 
-    fn keep_point(&mut self, second: u32, value: f32) {
-        self.points.pop_back_if(|(last, _)| *last == second);
-        let (most, coarse) = (usize::from(self.max_points), usize::from(self.max_points) * 2 / 3);
-        if self.points.len() >= most {
-            let is_close = |index: &usize| self.points[*index].0 - self.points[index - 1].0 < (REACH / coarse) as u32;
-            self.points.remove((1..coarse).rev().find(is_close).unwrap_or(0));
-        } else if self.points.len() == self.points.capacity() {
-            self.points.reserve_exact(most / 3);
-        }
-        self.points.push_back((second, value));
-    }
-
     /// How far a value is from being well; not above zero if it is.
     pub fn excess(&self, value: f64) -> f64 {
         let is_down = self.is_a_flag() && value == 0.0;
-        let climbed = self.climb.ascent.map_or(f64::MIN, |ascent| self.towards_worse(value) - ascent.back_below);
+        let climbed = self.climb.ascent().map_or(f64::MIN, |ascent| self.towards_worse(value) - ascent.back_below);
         climbed.max(self.baseline.excess(value)).max(if is_down { 1.0 } else { f64::MIN })
     }
 
@@ -226,15 +204,15 @@ impl Series {
             service: service.into(),
             key: self.key.clone(),
             measure: self.measure,
-            points: self.points.iter().copied().collect(),
-            departed: self.baseline.departure.map(|departure| departure.began as u32),
+            points: self.points.to_vec(),
+            departed: self.baseline.departure().map(|departure| departure.began as u32),
         }
     }
 
     /// Whether this is the same series, from an instance that came in place of `old`'s.
     pub fn succeeds(&self, old: &Series, now: Time) -> bool {
         let (ours, theirs) = (&self.key, &old.key);
-        let troubled_from = old.baseline.departure.map_or(old.heard.last, |it| Time::from_secs(it.began as i64));
+        let troubled_from = old.baseline.departure().map_or(old.heard.last, |it| Time::from_secs(it.began as i64));
         old.heard.is_silent(now)
             && self.heard.first > troubled_from.min(old.heard.last - old.heard.gap_or_assumed() * 3)
             && self.heard.last > old.heard.last
@@ -245,5 +223,14 @@ impl Series {
     pub fn well_in_place_of(&self, old: &Series) -> Option<Time> {
         let run = self.latest_run(|value| old.excess(value) <= 0.0)?;
         self.well_since.map(|since| if run.is_a_change { since.max(run.received_since) } else { since })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    /// With the two counts of an `Arc`. The allocator's next size is 640.
+    #[test]
+    fn a_series_fits_512_bytes() {
+        assert!(size_of::<super::Series>() + 16 <= 512, "{}", size_of::<super::Series>());
     }
 }

@@ -1,17 +1,16 @@
 //! What is normal for a series: its median and spreads, and the extremes that it is in the habit of.
 
-use std::collections::VecDeque;
-
 use serde::{Deserialize, Serialize};
 
 use super::tail::{NONE, Tail};
+use super::window::Window;
 use crate::system::format1;
 
 /// The fewest samples that give a median and a spread.
 pub const WARM: usize = 10;
 const KEPT: usize = 64;
 /// Samples between sorts.
-const REFIT: u64 = 8;
+const REFIT: u32 = 8;
 /// A spread from so few samples is noisy, so refits are averaged; but one this much wider is real.
 const SMOOTH: f64 = 0.15;
 const WIDEN: f64 = 1.5;
@@ -64,22 +63,29 @@ impl Side {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Normal {
-    samples: VecDeque<f32>,
-    learned: u64,
+    samples: Window<KEPT>,
+    learned: u32,
     pub median: f64,
     /// From the median up to the 90th percentile, and down to the 10th.
     spreads: [f64; 2],
     pub rising: bool,
     /// For each view, up to the last that has shown anything.
-    top: Vec<Tail>,
+    top: Box<[Tail]>,
     #[serde(deserialize_with = "format1::extremes")]
     this_hour: [f32; Side::ALL.len()],
 }
 
 impl Default for Normal {
     fn default() -> Self {
-        let (top, this_hour) = (Vec::new(), [NONE; Side::ALL.len()]);
-        Normal { samples: VecDeque::new(), learned: 0, median: 0.0, spreads: [0.0; 2], rising: false, top, this_hour }
+        Normal {
+            samples: Window::default(),
+            learned: 0,
+            median: 0.0,
+            spreads: [0.0; 2],
+            rising: false,
+            top: Box::default(),
+            this_hour: [NONE; Side::ALL.len()],
+        }
     }
 }
 
@@ -93,18 +99,20 @@ impl Normal {
     }
 
     pub fn learn(&mut self, value: f64) {
-        self.samples.pop_front_if(|_| self.learned >= KEPT as u64);
-        self.samples.push_back(value as f32);
-        self.learned += 1;
-        if self.learned >= WARM as u64 && (self.learned <= 2 * REFIT || self.learned.is_multiple_of(REFIT)) {
+        self.samples.push(value as f32);
+        self.learned = self.learned.checked_add(1).unwrap_or(2 * KEPT as u32);
+        if self.learned >= WARM as u32 && (self.learned <= 2 * REFIT || self.learned.is_multiple_of(REFIT)) {
             self.refit();
         }
     }
 
     fn refit(&mut self) {
-        let (count, half, mut buffer) =
-            (self.samples.len().min(KEPT), self.samples.len().min(KEPT) / 2, [0.0_f32; KEPT]);
-        buffer.iter_mut().zip(&self.samples).for_each(|(place, sample)| *place = *sample);
+        let count = self.samples.len();
+        let half = count / 2;
+        let mut buffer = [0.0_f32; KEPT];
+        for (place, sample) in buffer.iter_mut().zip(self.samples.iter()) {
+            *place = sample;
+        }
         let values = &mut buffer[..count];
         let sum = |part: &[f32]| part.iter().copied().map(f64::from).sum::<f64>();
         let drift = (sum(&values[count - half..]) - sum(&values[..half])) / half as f64;
@@ -114,14 +122,15 @@ impl Normal {
             [f64::from(values[count - 1 - count / 10]) - self.median, self.median - f64::from(values[count / 10])];
         self.rising = drift > DRIFT * (1.0 + WARM as f64 / count as f64) * (fresh[0] + fresh[1]);
         for (spread, fresh) in self.spreads.iter_mut().zip(fresh) {
-            let at_once = self.learned <= KEPT as u64 || fresh > WIDEN * *spread;
+            let at_once = self.learned <= KEPT as u32 || fresh > WIDEN * *spread;
             *spread += (fresh - *spread) * if at_once { 1.0 } else { SMOOTH };
         }
     }
 
     /// Takes these samples for the new normal.
     pub fn start_over(&mut self, samples: impl Iterator<Item = f64>) {
-        (self.samples, self.learned) = (VecDeque::new(), 0);
+        self.samples = Window::default();
+        self.learned = 0;
         samples.for_each(|value| self.learn(value));
     }
 
@@ -143,9 +152,9 @@ impl Normal {
     }
 
     fn tail_mut(&mut self, view: Side) -> &mut Tail {
-        let missing = (view as usize + 1).saturating_sub(self.top.len());
-        self.top.reserve_exact(missing);
-        self.top.extend(std::iter::repeat_n(Tail::EMPTY, missing));
+        if view as usize >= self.top.len() {
+            self.top = Side::ALL[..=view as usize].iter().map(|view| *self.tail(*view)).collect();
+        }
         &mut self.top[view as usize]
     }
 

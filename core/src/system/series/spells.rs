@@ -23,10 +23,6 @@ struct Spell {
 pub struct Spells(Vec<Spell>);
 
 impl Spells {
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
     /// Takes a sample of the spell that `began` then. Returns whether other days had one like it at that time.
     pub fn note(&mut self, began: f64, lasted: f64, value: f64) -> bool {
         // A spell is dated back once it turns out to be a level.

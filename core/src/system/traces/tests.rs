@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::*;
 use crate::signal::{Batcher, Kind, Level, Place, Record, Redactor, Sealed, Value, partition_of};
-use crate::system::{Parts, no_outlines, outlines, read_outlines};
+use crate::system::{Parts, no_outlines, outlines};
 
 const PARTITIONS: u16 = 3;
 const CHAIN: [&str; 6] = ["gateway", "orders", "stock", "prices", "ledger", "storage"];
@@ -50,7 +50,7 @@ fn observe(traces: &mut Traces, batch: &Batch) {
     let service = traces.key_of(batch);
     let joins = traces.joins();
     for span in batch.records().flatten().filter(|_| joins) {
-        Outline::all_of(&span, &Parts::of(&span)).for_each(|outline| traces.observe(service, &outline, batch));
+        Outline::each_of(&span, &Parts::of(&span), |outline| traces.observe(service, outline, batch));
     }
 }
 
@@ -129,7 +129,7 @@ fn on_several_partitions(mut meddle: impl FnMut(i64, &mut Reader)) -> Seen {
         for Reader { joiner, stream, position, .. } in readers.iter_mut().filter(|reader| !reader.is_down) {
             stream.push(no_outlines(at(second)));
             for message in &stream[*position..] {
-                read_outlines(message).unwrap().iter().for_each(|batch| joiner.observe(batch, &mut deltas));
+                Batch::all_in(message).unwrap().iter().for_each(|batch| joiner.observe(batch, &mut deltas));
             }
             *position = stream.len();
         }

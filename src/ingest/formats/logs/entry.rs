@@ -39,7 +39,9 @@ impl Fields {
     /// Nested objects become dotted keys.
     pub fn from_object(object: Map<String, Json>) -> Fields {
         let mut fields = Fields(Vec::with_capacity(object.len()));
-        object.into_iter().for_each(|(key, value)| fields.flatten(key, value));
+        for (key, value) in object {
+            fields.flatten(key, value);
+        }
         fields
     }
 
@@ -47,7 +49,9 @@ impl Fields {
         match value {
             Json::Null => {}
             Json::Object(object) if key.len() <= MAX_PREFIX_BYTES => {
-                object.into_iter().for_each(|(name, inner)| self.flatten(format!("{key}.{name}"), inner));
+                for (name, inner) in object {
+                    self.flatten(format!("{key}.{name}"), inner);
+                }
             }
             value => self.0.push((key, value)),
         }
@@ -125,7 +129,9 @@ impl Entry {
     pub fn writer(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
         self.program.hash(&mut hasher);
-        WRITER_KEYS.iter().filter_map(|key| self.fields.get(key)).for_each(|value| value.hash(&mut hasher));
+        for value in WRITER_KEYS.iter().filter_map(|key| self.fields.get(key)) {
+            value.hash(&mut hasher);
+        }
         hasher.finish()
     }
 

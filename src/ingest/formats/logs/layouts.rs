@@ -2,7 +2,7 @@
 //!
 //! | Group | Part |
 //! |---|---|
-//! | `time` | If the line does not begin with it |
+//! | `time` | A date and time, unless the line begins with it; or a Unix time |
 //! | `level` | One of the layout's own marks |
 //! | `status`, and `request` or `method` and `target` | What makes it a request. `request` is `GET /path HTTP/1.1` |
 //! | `seconds`, `millis`, `duration` | How long that took; the last has its unit |
@@ -49,6 +49,11 @@ const LAYOUTS: &[Layout] = &[
     access_log(concat!(
         r#"^(?:[a-z0-9]+ )?(?<time>[0-9T:.-]+Z) [^ ]+ (?<client>[^ ]+):[0-9]+ [^ ]+ [0-9.-]+ (?<seconds>[0-9.-]+) [0-9.-]+ "#,
         r#"(?<status>[0-9]{3}) [^ ]+ [0-9]+ (?<bytes>[0-9]+) "(?<request>QUOTED)" "(?<agent>QUOTED)""#,
+    )),
+    // Squid's native format. A tunnel, or a reply with the status 000, is no request.
+    access_log(concat!(
+        r"^(?<time>[0-9]{10}\.[0-9]{3}) +(?<millis>[0-9]+) (?<client>[^ ]+) [A-Z_]+/(?<status>[1-5][0-9]{2}) ",
+        r"(?<bytes>[0-9]+) (?<method>METHOD) (?<target>[^ ]+) ",
     )),
     // Gin.
     access_log(concat!(
@@ -103,6 +108,8 @@ pub fn read(text: &str, calendar: Calendar) -> Option<Entry> {
     let group = |name: &str| groups.name(name).map_or("", |found| found.as_str());
     let mut entry = Entry::default();
     if let Some((time, _)) = timestamps::prefix(&group("time").replace(" - ", " "), calendar) {
+        entry.time = time;
+    } else if let Some(time) = timestamps::parse(group("time")) {
         entry.time = time;
     }
     entry.level = layout.levels.iter().find(|(mark, _)| *mark == group("level")).map(|(_, level)| *level);

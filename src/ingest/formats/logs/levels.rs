@@ -171,7 +171,9 @@ fn value_at(text: &str) -> &str {
 /// Looks through the line's header. Words that follow each other with only spaces between are its message.
 fn in_words(head: &str) -> Option<Level> {
     let bytes = head.as_bytes();
-    let (mut end, mut prose_words, mut is_first) = (0, 0, true);
+    let mut end = 0;
+    let mut prose_words = 0;
+    let mut is_first = true;
     while end < MAX_HEADER_BYTES && prose_words < 3 {
         let mut start = end + bytes[end..].iter().position(u8::is_ascii_alphabetic)?;
         let gap = &bytes[end..start];

@@ -16,8 +16,10 @@ pub fn quoted(text: &str) -> Option<(&str, &str)> {
 
 /// Text with an escape that JSON lacks stays as it was written.
 pub fn unescape(text: &str) -> String {
-    let decoded = text.contains('\\').then(|| serde_json::from_str::<String>(&format!("\"{text}\"")).ok());
-    decoded.flatten().unwrap_or_else(|| text.into())
+    if !text.contains('\\') {
+        return text.into();
+    }
+    serde_json::from_str::<String>(&format!("\"{text}\"")).unwrap_or_else(|_| text.into())
 }
 
 pub struct Pair<'a> {
@@ -35,7 +37,10 @@ impl<'a> Iterator for Pairs<'a> {
     fn next(&mut self) -> Option<Pair<'a>> {
         let in_key = |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'.' | b'-' | b'@' | b'/');
         let (key, rest) = self.0.split_at(self.0.bytes().take_while(in_key).count());
-        let rest = rest.strip_prefix('=').filter(|_| !key.is_empty())?;
+        if key.is_empty() {
+            return None;
+        }
+        let rest = rest.strip_prefix('=')?;
         let is_quoted = rest.starts_with('"');
         let (value, rest) = if is_quoted { quoted(rest)? } else { rest.split_once(' ').unwrap_or((rest, "")) };
         self.0 = rest.trim_ascii_start();

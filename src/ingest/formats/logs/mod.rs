@@ -46,8 +46,14 @@ pub struct LogReader {
 impl LogReader {
     /// With an empty `service`, each line names its own.
     pub fn new(source: &str, service: &str) -> LogReader {
-        let (source, service, fallback) = (source.into(), service.into(), String::new());
-        let records = Records { source, service, fallback, zone: TimeZone::UTC, pieces: None, held: None };
+        let records = Records {
+            source: source.into(),
+            service: service.into(),
+            fallback: String::new(),
+            zone: TimeZone::UTC,
+            pieces: None,
+            held: None,
+        };
         LogReader { splitter: Splitter::default(), records }
     }
 
@@ -206,7 +212,7 @@ impl Records {
         let mut overflow = None;
         if let Some(held) = self.held.as_mut().filter(|held| held.writer == writer)
             && let Some(trace) =
-                held.is_inside_key().then_some(held.trace).or_else(|| held.trace.continued_by(text, &held.entry))
+                if held.is_inside_key() { Some(held.trace) } else { held.trace.continued_by(text, &held.entry) }
         {
             // A record is known by its first line, so that must hold the message.
             let is_message = std::mem::replace(&mut held.trace, trace) == Trace::DotNetHeader;

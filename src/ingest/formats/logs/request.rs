@@ -106,7 +106,7 @@ impl Request {
             400..500 => entry.level.or(Some(Level::Warn)),
             _ => entry.level.or(Some(Level::Info)),
         };
-        let after_host = self.target.split_once("://").filter(|_| !self.target.starts_with('/'));
+        let after_host = if self.target.starts_with('/') { None } else { self.target.split_once("://") };
         let target = after_host.and_then(|(_, rest)| Some(&rest[rest.find('/')?..])).unwrap_or(&self.target);
         let (path, query) = target.split_once('?').unwrap_or((target, ""));
         let fields = &mut entry.fields;

@@ -93,7 +93,8 @@ impl Trace {
             Trace::None => {
                 // A bare `Error:` is as often a log line of its own.
                 let named = || exception_name(line).filter(|name| *name != "Error").map(|_| Trace::Frames);
-                python_start(line).or_else(named).filter(|_| introduces_trace(record))
+                let trace = python_start(line).or_else(named)?;
+                introduces_trace(record).then_some(trace)
             }
             Trace::NodeLocation => Some(Trace::NodeExcerpt),
             Trace::DotNetHeader => indented.then_some(Trace::Frames),

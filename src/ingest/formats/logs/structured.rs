@@ -79,11 +79,13 @@ pub fn read(mut fields: Fields, zone: &TimeZone) -> Entry {
         body = if body.is_empty() { stack } else { format!("{body}\n{stack}") };
     }
     // pino and bunyan put the program's name beside these two.
-    let program = fields.text("name").filter(|_| fields.has("pid") && fields.has("hostname"));
+    let program = if fields.has("pid") && fields.has("hostname") { fields.text("name") } else { None };
     let program = program.unwrap_or_default().to_owned();
     let request = Request::among(&mut fields);
     let mut entry = Entry { time, level, body, fields, program, truncated: false };
-    request.into_iter().for_each(|request| request.describe(&mut entry));
+    if let Some(request) = request {
+        request.describe(&mut entry);
+    }
     entry
 }
 

@@ -9,7 +9,7 @@ const MAX_PRIORITY: u64 = 191;
 
 pub fn read(text: &str, calendar: Calendar) -> Option<Entry> {
     let Some((priority, rest)) = priority(text) else {
-        return has_file_stamp(text).then(|| traditional(text, calendar)).flatten();
+        return if has_file_stamp(text) { traditional(text, calendar) } else { None };
     };
     let entry = rfc5424(rest).or_else(|| traditional(rest, calendar)).or_else(|| without_host(rest, calendar));
     Some(Entry { level: levels::from_priority(priority % 8), ..entry.unwrap_or_else(|| Entry::of(rest)) })

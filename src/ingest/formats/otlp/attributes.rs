@@ -23,7 +23,8 @@ pub enum Any<'a> {
 
 #[inline]
 pub fn any(message: &[u8]) -> Result<Any<'_>, Malformed> {
-    let (mut fields, mut any) = (Fields(message), Any::Empty);
+    let mut fields = Fields(message);
+    let mut any = Any::Empty;
     while let Some(field) = fields.read()? {
         any = match field {
             (1, Field::Bytes(bytes)) => Any::Scalar(Value::Text(text(bytes))),
@@ -44,7 +45,8 @@ pub fn any(message: &[u8]) -> Result<Any<'_>, Malformed> {
 
 #[inline]
 fn pair(message: &[u8]) -> Result<(Cow<'_, str>, Any<'_>), Malformed> {
-    let (mut fields, mut key, mut value) = (Fields(message), &[][..], &[][..]);
+    let mut fields = Fields(message);
+    let (mut key, mut value) = (&[][..], &[][..]);
     while let Some(field) = fields.read()? {
         match field {
             (1, Field::Bytes(bytes)) => key = bytes,
@@ -100,15 +102,22 @@ fn to_json(value: Any, depth: usize, room: &mut usize) -> Result<Json, Malformed
         Any::Empty => Json::Null,
         Any::Scalar(value) => value.into(),
         Any::Array(array) => {
-            let (mut items, mut json) = (Fields(array), Vec::new());
-            while let Some(item) = items.find(1)?.filter(|_| *room > 0) {
+            let mut items = Fields(array);
+            let mut json = Vec::new();
+            while let Some(item) = items.find(1)?
+                && *room > 0
+            {
                 json.push(to_json(any(item)?, deeper(depth)?, room)?);
             }
             json.into()
         }
         Any::Map(map) => {
-            let (mut pairs, mut json) = (Fields(map), serde_json::Map::new());
-            while let Some((key, inner)) = pairs.find(1)?.filter(|_| *room > 0).map(pair).transpose()? {
+            let mut pairs = Fields(map);
+            let mut json = serde_json::Map::new();
+            while let Some(message) = pairs.find(1)?
+                && *room > 0
+            {
+                let (key, inner) = pair(message)?;
                 json.insert(key.into(), to_json(inner, deeper(depth)?, room)?);
             }
             json.into()

@@ -28,7 +28,7 @@ pub fn signals(record: &Record, body: &[u8], own: &[Attribute], resource: &[Attr
         _ => (&document, Sight::Pulled),
     };
     // An event is deleted when it expires, long after it happened.
-    let event = kubernetes::event(object).filter(|_| sight != Sight::Deleted);
+    let event = if sight == Sight::Deleted { None } else { kubernetes::event(object) };
     if event.is_none() && !object.at("/metadata").is_object() {
         return None;
     }

@@ -313,9 +313,12 @@ impl<'de> Visitor<'de> for Rewrite<'_> {
 
     fn visit_seq<S: SeqAccess<'de>>(self, mut items: S) -> Result<bool, S::Error> {
         let Rewrite { name, number, kind, out, mut rejected } = self;
-        if let Some(rejected) = rejected.as_mut().filter(|_| ["logRecords", "spans", "dataPoints"].contains(&name)) {
+        if let Some(rejected) = &mut rejected
+            && ["logRecords", "spans", "dataPoints"].contains(&name)
+        {
             while let Some(record) = items.next_element::<&RawValue>()? {
-                let (length, mut record) = (out.len(), serde_json::Deserializer::from_str(record.get()));
+                let length = out.len();
+                let mut record = serde_json::Deserializer::from_str(record.get());
                 if let Err(error) = (Rewrite { name, number, kind, out, rejected: None }).deserialize(&mut record) {
                     out.truncate(length);
                     rejected.add(error.into());
@@ -337,7 +340,8 @@ impl<'de> Visitor<'de> for Rewrite<'_> {
         let mut write = |out: &mut Vec<u8>| {
             let (mut known, mut unknown) = (false, false);
             while let Some(field) = entries.next_key_seed(Lookup(schema))? {
-                (known, unknown) = (known || field.is_some(), unknown || field.is_none());
+                known |= field.is_some();
+                unknown |= field.is_none();
                 match field {
                     Some(&(name, number, kind)) => {
                         entries.next_value_seed(Rewrite {

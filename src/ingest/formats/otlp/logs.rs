@@ -20,8 +20,12 @@ pub fn read<'a>(
     attributes: &mut Vec<Attribute<'a>>,
 ) -> Result<(), Malformed> {
     let mut encoded_body = &[][..];
-    let (mut fields, mut record, mut observed) = (Fields(message), Record::default(), Time::UNSET);
-    let (mut severity, mut severity_text, mut body, mut name) = (0, &[][..], Cow::default(), Cow::default());
+    let mut fields = Fields(message);
+    let mut record = Record::default();
+    let mut observed = Time::UNSET;
+    let (mut severity, mut severity_text) = (0, &[][..]);
+    let mut body = Cow::default();
+    let mut name = Cow::default();
     while let Some(field) = fields.read()? {
         match field {
             (1, Field::Fixed64(nanos)) => record.time = Time::from_wire(nanos),
@@ -51,15 +55,19 @@ pub fn read<'a>(
     if body.is_empty()
         && let Some(exception) = exception_in(attributes)
     {
-        (body, stated) = (exception.into(), stated.or(Some(Level::Error)));
+        body = exception.into();
+        stated = stated.or(Some(Level::Error));
     }
-    let (is_timed, level) = (!record.time.is_unset(), stated.unwrap_or_default());
+    let is_timed = !record.time.is_unset();
+    let level = stated.unwrap_or_default();
     let record =
         Record { time: if is_timed { record.time } else { observed }, level, name: &name, body: &body, ..record };
     if let Some(events) = cluster::signals(&record, encoded_body, attributes, origin.resource) {
         // The namespace is the event's own, and not the Collector's.
         let place = Place { namespace: String::new(), ..origin.place.clone() };
-        events.into_iter().for_each(|event| batcher.push_signal(&event.located(&place)));
+        for event in events {
+            batcher.push_signal(&event.located(&place));
+        }
         origin.begin(batcher, Kind::Log);
     } else if stated.is_none() || body.starts_with('{') || body.contains(" HTTP/") {
         push_unparsed(batcher, origin, (&record, stated, is_timed), attributes);
@@ -116,7 +124,8 @@ fn exception_in(attributes: &[Attribute]) -> Option<String> {
 
 /// A structured body that has a message is that message, and its other fields become attributes.
 fn lift_message<'a>(map: &'a [u8], attributes: &mut Vec<Attribute<'a>>) -> Result<Option<Cow<'a, str>>, Malformed> {
-    let (mut pairs, mut fields) = (Fields(map), Vec::new());
+    let mut pairs = Fields(map);
+    let mut fields = Vec::new();
     while let Some(pair) = pairs.find(1)? {
         attributes::read(pair, &mut fields)?;
     }

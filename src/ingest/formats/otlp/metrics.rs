@@ -23,7 +23,10 @@ pub(super) fn read<'a>(
     attributes: &mut Vec<Attribute<'a>>,
     buckets: &mut Vec<u8>,
 ) -> Result<(), Error> {
-    let (mut fields, mut name, mut unit, mut data) = (Fields(message), &[][..], &[][..], (GAUGE, &[][..]));
+    let mut fields = Fields(message);
+    let mut name = &[][..];
+    let mut unit = &[][..];
+    let mut data = (GAUGE, &[][..]);
     while let Some(field) = fields.read()? {
         match field {
             (1, Field::Bytes(bytes)) => name = bytes,
@@ -36,8 +39,10 @@ pub(super) fn read<'a>(
             _ => {}
         }
     }
-    let (name, unit, shape) = (text(name), text(unit), data.0);
-    let (metric_type, mut points) = (metric_type(shape, data.1)?, Fields(data.1));
+    let (name, unit) = (text(name), text(unit));
+    let (shape, data) = data;
+    let metric_type = metric_type(shape, data)?;
+    let mut points = Fields(data);
     let subject_label = subjects::label_for(&name);
     let mut read_points = || {
         while let Some(point) = points.find(1)? {
@@ -70,7 +75,8 @@ pub(super) fn read<'a>(
 }
 
 fn metric_type(shape: u64, data: &[u8]) -> Result<MetricType, Malformed> {
-    let (mut fields, mut is_delta, mut is_monotonic) = (Fields(if shape == GAUGE { &[] } else { data }), false, false);
+    let mut fields = Fields(if shape == GAUGE { &[] } else { data });
+    let (mut is_delta, mut is_monotonic) = (false, false);
     while let Some(field) = fields.read()? {
         match field {
             (2, Field::Varint(temporality)) => is_delta = temporality == DELTA,
@@ -102,8 +108,10 @@ fn read_point<'a>(
         EXPONENTIAL => (1, 10),
         _ => (7, 8),
     };
+    let mut fields = Fields(point);
+    let is_number = shape <= SUM;
     // A summary's sum is not optional, so a sum of zero is absent from the wire.
-    let (mut fields, is_number, mut sum) = (Fields(point), shape <= SUM, (shape == SUMMARY).then_some(0.0));
+    let mut sum = (shape == SUMMARY).then_some(0.0);
     let mut recorded = true;
     while let Some(field) = fields.read()? {
         match field {
@@ -124,13 +132,14 @@ fn read_point<'a>(
         }
     }
     if !is_number {
-        record.value = sum.filter(|_| record.count > 0.0).map(|sum| sum / record.count);
+        record.value = if record.count > 0.0 { sum.map(|sum| sum / record.count) } else { None };
     }
     Ok(recorded && (!is_number || record.value.is_some()))
 }
 
 fn quantile_value<'a>(message: &[u8]) -> Result<Attribute<'a>, Malformed> {
-    let (mut fields, mut pair) = (Fields(message), [0.0; 2]);
+    let mut fields = Fields(message);
+    let mut pair = [0.0; 2];
     while let Some(field) = fields.read()? {
         if let (number @ (1 | 2), Field::Fixed64(bits)) = field {
             pair[number as usize - 1] = f64::from_bits(bits);
@@ -141,8 +150,11 @@ fn quantile_value<'a>(message: &[u8]) -> Result<Attribute<'a>, Malformed> {
 
 /// A repeated number may come packed or one by one.
 fn repeated(message: &[u8], wanted: u64, are_varints: bool) -> Result<Vec<u64>, Malformed> {
-    let (mut fields, mut values) = (Fields(message), Vec::new());
-    while let Some((number, field)) = fields.read()?.filter(|_| values.len() < MAX_BUCKETS) {
+    let mut fields = Fields(message);
+    let mut values = Vec::new();
+    while let Some((number, field)) = fields.read()?
+        && values.len() < MAX_BUCKETS
+    {
         match field {
             _ if number != wanted => {}
             Field::Varint(value) | Field::Fixed64(value) => values.push(value),
@@ -161,7 +173,9 @@ fn repeated(message: &[u8], wanted: u64, are_varints: bool) -> Result<Vec<u64>, 
 
 fn explicit_buckets(point: &[u8], out: &mut Vec<u8>) -> Result<(), Malformed> {
     let bounds = repeated(point, 7, false)?.into_iter().map(f64::from_bits).chain([f64::INFINITY]);
-    bounds.zip(repeated(point, 6, false)?).for_each(|(bound, count)| Record::pack_bucket(out, bound, count as f64));
+    for (bound, count) in bounds.zip(repeated(point, 6, false)?) {
+        Record::pack_bucket(out, bound, count as f64);
+    }
     Ok(())
 }
 

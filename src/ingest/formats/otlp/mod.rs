@@ -69,7 +69,7 @@ impl<'b, 'r> Reader<'b, 'r> {
 
     /// A request with nothing but bad records is bad as a whole.
     fn finish(&mut self) -> Result<(), Error> {
-        self.rejected.first.take_if(|_| !self.has_read_any).map_or(Ok(()), Err)
+        if self.has_read_any { Ok(()) } else { self.rejected.first.take().map_or(Ok(()), Err) }
     }
 
     pub fn protobuf(&mut self, kind: Kind, request: &[u8]) -> Result<(), Error> {
@@ -111,11 +111,14 @@ impl<'b, 'r> Reader<'b, 'r> {
         let named_itself =
             attributes.iter().any(|(key, _)| key == "service.name") && !id.name.starts_with("unknown_service");
         let service = if named_itself || self.service.is_empty() { &id.name } else { self.service };
-        let (resource, mut attributes) = (attributes, Vec::new());
+        let resource = attributes;
+        let mut attributes = Vec::new();
         let origin = Origin { source: "otlp", service, place: &id.place, resource: &resource };
         origin.begin(self.batcher, kind);
+        self.batcher.reserve(message.len());
 
-        let (mut scopes, mut scratch) = (Fields(message), Vec::new());
+        let mut scopes = Fields(message);
+        let mut scratch = Vec::new();
         while let Some(scope) = scopes.find(2)? {
             let mut items = Fields(scope);
             while let Some(item) = items.find(2)? {
@@ -156,6 +159,9 @@ impl<'b, 'r> Reader<'b, 'r> {
 
 #[inline]
 fn text(bytes: &[u8]) -> Cow<'_, str> {
+    if bytes.is_empty() {
+        return Cow::Borrowed("");
+    }
     // The strict check is several times faster, and nearly always passes.
     std::str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
 }

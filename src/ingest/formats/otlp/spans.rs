@@ -15,7 +15,10 @@ const THRESHOLD_DIGITS: usize = 14;
 fn adjusted_count(state: &str) -> Option<f64> {
     let own = state.split(',').find_map(|member| member.trim().strip_prefix("ot="))?;
     let digits = own.split(';').find_map(|pair| pair.strip_prefix("th:"))?;
-    let missing = THRESHOLD_DIGITS.checked_sub(digits.len()).filter(|_| !digits.starts_with('+'))?;
+    if digits.starts_with('+') {
+        return None;
+    }
+    let missing = THRESHOLD_DIGITS.checked_sub(digits.len())?;
     let (all, dropped) = (1_u64 << (4 * THRESHOLD_DIGITS), u64::from_str_radix(digits, 16).ok()? << (4 * missing));
     (dropped > 0).then(|| all as f64 / (all - dropped) as f64)
 }
@@ -26,8 +29,11 @@ pub fn read<'a>(
     message: &'a [u8],
     attributes: &mut Vec<Attribute<'a>>,
 ) -> Result<(), Malformed> {
-    let (mut fields, mut record, mut end) = (Fields(message), Record::default(), Time::UNSET);
-    let (mut name, mut body) = (Cow::default(), Cow::default());
+    let mut fields = Fields(message);
+    let mut record = Record::default();
+    let mut end = Time::UNSET;
+    let mut name = Cow::default();
+    let mut body = Cow::default();
     let mut is_linked = false;
     while let Some(field) = fields.read()? {
         match field {

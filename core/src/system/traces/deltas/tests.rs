@@ -8,7 +8,7 @@ use crate::domain::SpanSums;
 use crate::signal::mutate::fuzz_bytes;
 use crate::signal::trials::quick_and_long;
 use crate::signal::{Batcher, Kind, Place, Record, Redactor, SpanKind};
-use crate::system::{Buckets, no_outlines, outlines, read_outlines};
+use crate::system::{Buckets, no_outlines, outlines};
 
 const PARTITIONS: u16 = 2;
 const SENT: Time = Time::from_secs(1_800_000_000);
@@ -37,7 +37,7 @@ fn outline_message() -> Vec<u8> {
 
 fn join(message: &[u8]) -> Vec<Delta> {
     let (mut joiner, mut deltas, tick) = (Joiner::default().placed(0, PARTITIONS), Vec::new(), no_outlines(LATER));
-    for batch in [message, &tick[..]].into_iter().flat_map(|message| read_outlines(message).unwrap_or_default()) {
+    for batch in [message, &tick[..]].into_iter().flat_map(|message| Batch::all_in(message).unwrap_or_default()) {
         joiner.observe(&batch, &mut deltas);
     }
     deltas.into_iter().map(|(_, delta)| delta).filter(|delta| !delta.rows.is_empty()).collect()
@@ -90,7 +90,7 @@ fn deltas_are_made_and_merged_again_after_their_source_was_a_year_ahead() {
     let after = |seconds| SENT + Duration::from_secs(seconds);
     for second in 0..=40 {
         let (message, mut deltas) = (outline_message(), Vec::new());
-        for mut batch in read_outlines(&message).unwrap() {
+        for mut batch in Batch::all_in(&message).unwrap() {
             batch.received = after(if second == 1 { 365 * 86_400 } else { second * 10 });
             joiner.observe(&batch, &mut deltas);
         }

@@ -13,6 +13,7 @@ fn a_served_request_has_the_same_attributes_in_any_format() {
         (r#"[2026-01-02T03:04:05.000Z] "PUT /cart?id=1 HTTP/2" STATUS - via_upstream - "-" 500 500 250 249 "-" "curl/8" "id""#.into(), Some(250.0)),
         (r#"Jan  2 03:04:05 edge haproxy[8]: 192.0.2.7:500 [02/Jan/2026:03:04:05.000] www~ shop/a 0/0/1/500/250 STATUS 500 - - ---- 1/1/1/1/0 0/0 {x} "PUT https://shop.example.com/cart?id=1 HTTP/2.0""#.into(), Some(250.0)),
         (r#"h2 2026-01-02T03:04:05.000000Z app/lb/3f 192.0.2.7:500 10.0.0.3:80 0.000 0.250 0.000 STATUS 500 500 500 "PUT https://shop.example.com:443/cart?id=1 HTTP/2.0" "curl/8" -"#.into(), Some(250.0)),
+        ("1767323045.000    250 192.0.2.7 TCP_MISS/STATUS 500 PUT http://shop.example.com/cart?id=1 - HIER_DIRECT/10.0.0.3 text/html".into(), Some(250.0)),
         (r#"[GIN] 2026/01/02 - 03:04:05 | STATUS |   250000µs |  192.0.2.7 | PUT      "/cart?id=1""#.into(), Some(250.0)),
         (format!("{STAMP} stdout F PUT /cart?id=1 STATUS 250.000 ms - 500"), Some(250.0)),
         (format!(r#"{STAMP} stdout F INFO:     192.0.2.7:500 - "PUT /cart?id=1 HTTP/1.1" STATUS OK"#), None),
