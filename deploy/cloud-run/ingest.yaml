@@ -1,4 +1,5 @@
 # The ingest role on Cloud Run. It keeps no state; NATS, the detectors and the responder run in the VPC.
+# Every node needs the same redact.key, redact.patterns, nats.partitions and nats.replicas.
 # Replace IMAGE, SERVICE_ACCOUNT, NETWORK and SUBNET, make the three secrets, then:
 #   gcloud run services replace ingest.yaml --region REGION
 apiVersion: serving.knative.dev/v1

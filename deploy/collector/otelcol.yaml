@@ -1,5 +1,5 @@
 # Sends a copy of an OpenTelemetry Collector's data to Sentinel. In settings that you already have,
-# add the exporter, and name it in each pipeline beside the others.
+# add the exporter, and name it in each pipeline beside the others. Newer releases call it otlp_http.
 receivers:
   otlp:
     protocols:

@@ -1,6 +1,8 @@
 # Sentinel and NATS on one machine. Senders of OTLP present the token:
 #   export SENTINEL_INGEST_TOKEN=$(openssl rand -hex 32)
 #   docker compose -f deploy/container/compose.yaml up -d
+# Settings come from ./conf.d, or from the folder that SENTINEL_SETTINGS names.
+# `docker compose kill -s HUP sentinel` reloads them.
 name: sentinel
 
 x-confined: &confined

@@ -23,6 +23,8 @@ use crate::store::Passage;
 const GUARDED: &str = "/api/v1/";
 const JSON: &str = "application/json";
 const VERBS: [&str; 6] = ["approve", "deny", "ack", "close", "rate", "retry"];
+const ANSWERS: &str = "Answer an incident with `approve`, `deny`, `ack`, `close`, `rate` or `retry`. The first two \
+    take an `action_hash`, and `rate` needs a `rating`";
 const ERRORS: &str = "400: a bad body, path or query. 401: no valid token. \
     403: its role is too low, or the request has an Origin. 404: no such incident or silence. \
     409: the present state does not allow it. 413: the body is too large. 500: the database cannot be read. \
@@ -71,7 +73,7 @@ fn incidents(types: &mut SchemaGenerator) -> Vec<Route> {
         Route::get("/api/v1/incidents/{id}", "showIncident", "Show an incident, with its Events")
             .parameter("path", "id", id())
             .gives(JSON, with_events),
-        Route::post("/api/v1/incidents/{id}/{verb}", "answerIncident", "Answer an incident; `rate` needs a `rating`")
+        Route::post("/api/v1/incidents/{id}/{verb}", "answerIncident", ANSWERS)
             .parameter("path", "id", id())
             .parameter("path", "verb", json!({"type": "string", "enum": VERBS}))
             .takes::<Request>()

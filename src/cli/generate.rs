@@ -1,11 +1,11 @@
 //! `sentinel generate`
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::output;
+use super::{output, reference};
 use crate::api::openapi;
 
 #[derive(clap::Args)]
@@ -18,6 +18,11 @@ pub struct Arguments {
 enum What {
     /// Write a man page for each command
     Man {
+        /// The folder for the pages. It is made if it is missing
+        dir: PathBuf,
+    },
+    /// Write the reference of commands, settings, Events, routes and metrics, in Markdown
+    Reference {
         /// The folder for the pages. It is made if it is missing
         dir: PathBuf,
     },
@@ -45,10 +50,21 @@ pub fn run(arguments: Arguments, command: clap::Command) -> Result<()> {
         What::Man { dir } => std::fs::create_dir_all(&dir)
             .and_then(|()| clap_mangen::generate_to(command, &dir))
             .with_context(|| format!("cannot write man pages in {}", dir.display())),
+        What::Reference { dir } => {
+            write_reference(command, &dir).with_context(|| format!("cannot write the reference in {}", dir.display()))
+        }
         What::Completions { shell } => completions(shell, command),
         What::Openapi => output::line(format!("{:#}", openapi::description())),
         What::EventSchema => output::line(format!("{:#}", openapi::event_schema())),
     }
+}
+
+fn write_reference(command: clap::Command, dir: &Path) -> std::io::Result<()> {
+    std::fs::create_dir_all(dir)?;
+    for (name, text) in reference::pages(command) {
+        std::fs::write(dir.join(name), text)?;
+    }
+    Ok(())
 }
 
 fn completions(shell: Shell, mut command: clap::Command) -> Result<()> {

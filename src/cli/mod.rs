@@ -18,6 +18,7 @@ mod normalize;
 mod output;
 mod pause;
 mod playback;
+mod reference;
 mod rehearse;
 mod replay;
 mod run;
@@ -120,7 +121,7 @@ enum Command {
     /// Verify, export and prove the signed log of decisions
     #[command(subcommand)]
     Audit(audit::Command),
-    /// Write man pages, shell completions, the OpenAPI description or the Events' JSON Schema
+    /// Write man pages, shell completions, the reference pages, the OpenAPI description or the Events' JSON Schema
     Generate(generate::Arguments),
 }
 

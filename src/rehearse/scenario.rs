@@ -1,4 +1,4 @@
-//! A scenario as the user writes it. `docs/rehearse.md` explains each key.
+//! A scenario as the user writes it. `docs/reference/scenarios.md` explains each key.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

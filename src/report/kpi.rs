@@ -1,4 +1,4 @@
-//! How well it works, from the Events alone. `docs/reports.md` defines each figure.
+//! How well it works, from the Events alone. `docs/reference/outputs.md` defines each figure.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -129,7 +129,7 @@ fn every_example_loads() {
     let paths = |pattern: &str| glob::glob(&format!("{root}/{pattern}")).unwrap().flatten();
     let read = |path: PathBuf| (std::fs::read_to_string(&path).unwrap(), path);
     let mut examples: Vec<_> = paths("config/**/*.toml").map(read).collect();
-    for (page, path) in paths("docs/*.md").chain(paths("README.md")).map(read) {
+    for (page, path) in paths("docs/**/*.md").chain(paths("README.md")).map(read) {
         examples.extend(
             page.split("```toml\n").skip(1).map(|rest| (rest.split("```").next().unwrap().into(), path.clone())),
         );

@@ -16,6 +16,7 @@ mod files;
 mod formats;
 mod kubernetes;
 mod layers;
+mod manual;
 mod mcp;
 mod models;
 mod nats_faults;

@@ -6,13 +6,14 @@ image:
   pullSecrets: []
 
 # Sentinel's settings for every pod, as TOML: --set-file settings=FILE.
-# The chart overrides the data directory, addresses, keys and namespaces in them.
+# The chart overrides the data directory, addresses, keys and namespaces in them. A change restarts the pods.
 settings: ""
 # Settings that only one pod may run, or each Signal would come twice: [scrape], [probe] and [tail].
 pollers: ""
 
 secrets:
-  # A Secret with ingest.token, redact.key and nats.token. Empty, the chart makes one and keeps it.
+  # A Secret with ingest.token, redact.key and nats.token, of letters and digits. Empty, the chart makes one and keeps
+  # it. Set it if you use `helm template` or Argo CD, which would make new keys each time.
   keys: ""
   # A Secret whose entries appear in /run/sentinel/secrets/, for the settings that end in _file.
   files: ""
@@ -26,14 +27,22 @@ kubernetes:
   nodes: true
 
 # Runs ingest, detect and respond in pods of their own, on a NATS cluster.
+# When you change this, sentinel-0 keeps its volume and audit log, but the streams start empty. So do it while no
+# incident is open.
 split:
   enabled: false
   ingestReplicas: 2
-  # Each has one detector.
+  # Each has one detector. To change the number:
+  # 1. Delete the Deployment sentinel-ingest, and let detection catch up.
+  # 2. Delete the StatefulSet sentinel-detect. Its volumes stay.
+  # 3. Upgrade with the new number and --set 'extraArgs={--repartition}'. The other pods restart until sentinel-0 has
+  #    recorded it.
+  # 4. Upgrade without extraArgs.
   partitions: 2
 
 nats:
   # Servers of your own, separated by commas. Empty, the chart runs NATS: in Sentinel's pod, or split, as a cluster.
+  # The credentials of your own servers go in `settings`.
   url: ""
   image: nats:2.10-alpine
   # When split: the copies of each stream, and the size of the chart's cluster.
@@ -65,12 +74,12 @@ serviceAccountAnnotations: {}
 nodeSelector: {}
 tolerations: []
 
-# For Sentinel's pods.
+# For Sentinel's pods. To scrape them another way, keep the container ports named `admin`.
 podAnnotations:
   prometheus.io/scrape: "true"
   prometheus.io/port: "8787"
 extraEnv: []
 extraVolumes: []
 extraVolumeMounts: []
-# More arguments of `sentinel run`, for the responder's pod.
+# More arguments of `sentinel run`, for the responder's pod: --accept-log or --repartition, for one start.
 extraArgs: []

@@ -1,4 +1,4 @@
-//! Trouble that is no departure from a baseline. `docs/concerns.md` says what each detector reads and finds.
+//! Trouble that is no departure from a baseline. `docs/reference/detectors.md` says what each detector reads and finds.
 
 mod advisories;
 mod drift;
