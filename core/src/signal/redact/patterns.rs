@@ -23,11 +23,16 @@ fn pattern(label: &'static str, hint: &str, regex: &str) -> Pattern {
     Pattern { label, hint: hint.into(), regex: regex.replace(r"\b", r"(?-u:\b)"), confirm: |_| true, by_name: false }
 }
 
+/// One for all the patterns with a secret's name. Each further copy of the names would slow the start.
+fn hint_of_a_name() -> String {
+    format!(r"{}(?:{NO_LETTER}|\s)", names::pattern())
+}
+
 /// Those that need much of the text around a value. They are looked for after the others, which they would
 /// otherwise pass over.
 pub fn in_context() -> Vec<Pattern> {
     let name = names::pattern();
-    let by_name = |regex: &str| pattern("secret", &format!(r"{name}(?:{NO_LETTER}|\s)"), regex);
+    let by_name = |regex: &str| pattern("secret", &hint_of_a_name(), regex);
     // In a shell's line, or in a list of arguments.
     let option = |programs: &str, option: &str| {
         let regex = format!(r#"\b(?:{programs})["']?[ ,](?:[^\r\n|;&]*?[ "'])??{option}"#);
@@ -116,17 +121,13 @@ pub fn by_form() -> Vec<Pattern> {
             by_name: true,
             ..pattern(
                 "secret",
-                &format!(r#"{name}[\\"' \t]*[:=]"#),
+                &hint_of_a_name(),
                 &format!(
                     r#"{name}\\?["']?[ \t]*(?:=>|[:=])[ \t]*\[?(?:{QUOTED}|(?:(?i-u:bearer|basic|token|api-?key|bot|hmac|negotiate|ntlm|oauth|splunk|ssws) +)?([^ \t\r\n"'&,;}}]+))"#
                 ),
             )
         },
-        pattern(
-            "secret",
-            &format!("{name}{NO_LETTER}"),
-            &format!(r#"--[a-z-]*{name}(?: +([^ \r\n-][^ \r\n]*)|", ?"([^"]+))"#),
-        ),
+        pattern("secret", &hint_of_a_name(), &format!(r#"--[a-z-]*{name}(?: +([^ \r\n-][^ \r\n]*)|", ?"([^"]+))"#)),
         pattern("secret", "(?i-u:bearer) ", r"\b(?i-u:bearer) +([A-Za-z0-9._~+/=-]{16,})"),
         pattern(
             "secret",
