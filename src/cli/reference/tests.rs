@@ -65,10 +65,11 @@ fn every_link_in_the_docs_leads_somewhere() {
     assert!(broken.is_empty(), "{broken:#?}");
 }
 
-/// Entries of one kind share their keys, as do scrapes and probes.
+/// Entries of one kind share their keys, as do scrapes and probes, and the two kinds of window.
 fn kind_of(section: &str) -> &str {
     match section.split('.').next().unwrap() {
         "probe" => "scrape",
+        "freeze" => "maintenance",
         kind => kind,
     }
 }
