@@ -113,11 +113,12 @@ class Broker:
     def info(self, stream: str) -> nats.js.api.StreamInfo:
         return self._ask(stream, lambda client: client.jetstream().stream_info(f"SENTINEL_{stream}", ">"))
 
-    def messages(self, stream: str) -> list[bytes]:
+    def messages(self, stream: str, subject_starts: tuple[str, ...] = ("",)) -> list[bytes]:
         async def read(client: Client) -> list[bytes]:
             jetstream, name = client.jetstream(), f"SENTINEL_{stream}"
             state = (await jetstream.stream_info(name)).state
-            return [(await jetstream.get_msg(name, state.first_seq + n)).data for n in range(state.messages)]
+            stored = [await jetstream.get_msg(name, state.first_seq + n) for n in range(state.messages)]
+            return [message.data for message in stored if message.subject.startswith(subject_starts)]
 
         return self._ask(f"the messages of {stream}", read)
 
@@ -132,4 +133,6 @@ class Broker:
 
     def partition_of(self, service: str) -> int:
         """Of two, for a service whose Signals have been stored."""
-        return int(any(subject.split(".")[-2] == service for subject in self.info("SIGNALS_1").state.subjects or {}))
+        # A batch's fourth field.
+        field = bytes([4 << 3 | 2, len(service)]) + service.encode()
+        return int(any(field in it for it in self.messages("SIGNALS_1", ("sentinel.signals.", "sentinel.batches."))))
